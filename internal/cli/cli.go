@@ -1,0 +1,82 @@
+// Package cli is the sbx command: flags, output and exit codes.
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx/sbx/backends"
+	"github.com/sbx/sbx/sandbox"
+)
+
+// app is the state that the subcommands share.
+type app struct {
+	guest   sandbox.Guest
+	backend string
+	status  int // to exit with, unless a subcommand returns an error
+}
+
+// Main runs sbx with args and returns its exit status.
+func Main(guest sandbox.Guest, args []string) int {
+	a := &app{guest: guest}
+	root := &cobra.Command{
+		Use:   "sbx",
+		Short: "Run untrusted commands in hardened containers",
+		Long:  "sbx runs a command in a container that can write only what was declared\nand reach only what was allowed.",
+		Example: `  sbx run -- go test ./...
+  sbx run --allow api.example.com -- npm test
+  sbx gc`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetArgs(args)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(a.runCommand(), a.gcCommand(), versionCommand())
+	if err := root.Execute(); err != nil {
+		say("%v", err)
+		return sandbox.ExitFailed
+	}
+	return a.status
+}
+
+// say writes sbx's own words to standard error, each line marked as such.
+func say(format string, args ...any) {
+	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
+		if line = strings.TrimSpace(line); line != "" {
+			fmt.Fprintln(os.Stderr, "sbx:", strings.Map(visible, line))
+		}
+	}
+}
+
+// visible keeps text from a file name or an engine from steering the terminal.
+func visible(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return unicode.ReplacementChar
+}
+
+func (a *app) backendFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&a.backend, "backend", "", "the engine to use: "+strings.Join(backends.Names(), ", ")+" (default $SBX_BACKEND, or auto)")
+	completeWith(cmd, "backend", backends.Names()...)
+}
+
+func completeWith(cmd *cobra.Command, flag string, choices ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// withRunner calls use with a runner on the chosen backend.
+func (a *app) withRunner(use func(*sandbox.Runner) error) error {
+	backend, err := backends.Open(a.backend, os.Getenv)
+	if err != nil {
+		return err
+	}
+	defer backend.Close()
+	return use(&sandbox.Runner{Backend: backend, Guest: a.guest, Environ: os.Environ(), Notices: os.Stderr})
+}

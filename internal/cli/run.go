@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sbx/sbx/sandbox"
+)
+
+// maxDenialLines bounds the summary. The Result has the rest.
+const maxDenialLines = 5
+
+func (a *app) runCommand() *cobra.Command {
+	var policy sandbox.Policy
+	var resultPath string
+	cmd := &cobra.Command{
+		Use:   "run [flags] [--] COMMAND...",
+		Short: "Run one command in a fresh sandbox",
+		Long: `Run one command in a fresh sandbox. By default it can write the current folder,
+read this machine's system folders and toolchains, and reach no network.
+
+The exit status is the command's own, or 128+N after signal N, 124 after a
+timeout, 125 if sbx refused or failed, 126 if the command cannot be run, and
+127 if it is not found. --result tells sbx's statuses from the command's.`,
+		Example: `  sbx run -- go test ./...
+  sbx run --allow api.example.com --allow '*.example.org' -e CI -- npm test
+  sbx run --image python:3 --hide secrets --timeout 10m -- python train.py
+  sbx run --workspace-mode ro --write build --result result.json -- make`,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			file, err := openResultFile(resultPath)
+			if err != nil {
+				return err
+			}
+			result := a.run(cmd.Context(), policy, args)
+			report(result, policy)
+			a.status = result.ExitCode
+			return file.write(result)
+		},
+	}
+	cmd.Flags().SetInterspersed(false) // flags after the command's name are its own
+	cmd.Flags().SortFlags = false
+	policyFlags(cmd, &policy)
+	cmd.Flags().StringVar(&resultPath, "result", "", "write the outcome to `FILE` as JSON")
+	a.backendFlag(cmd)
+	return cmd
+}
+
+func (a *app) run(ctx context.Context, policy sandbox.Policy, args []string) (result sandbox.Result) {
+	command := sandbox.Command{Args: args, Signals: catchSignals()}
+	restore := connectStdio(&command)
+	defer restore()
+	err := a.withRunner(func(runner *sandbox.Runner) error {
+		result, _ = runner.Run(ctx, policy, command) // the Result carries the error's text
+		return nil
+	})
+	if err != nil {
+		return sandbox.Failure(err)
+	}
+	return result
+}
+
+// catchSignals takes over the signals that are meant for the command, for the rest of sbx's life.
+func catchSignals() <-chan os.Signal {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that a closed stdout is an error, not sudden death
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+// report says whatever keeps a run from being clean.
+func report(result sandbox.Result, policy sandbox.Policy) {
+	more := result.DeniedUnlisted
+	for i, denial := range result.Denied {
+		switch {
+		case i >= maxDenialLines:
+			more += denial.Count
+		case denial.Count > 1:
+			say("%s (%d times)", denial, denial.Count)
+		default:
+			say("%s", denial)
+		}
+	}
+	if more > 0 {
+		say("denied %d more requests; see --result", more)
+	}
+	if slices.Contains(result.LimitsHit, "pids") {
+		say("the sandbox reached its limit of %d processes and threads; raise it with --pids", cmp.Or(policy.Pids, sandbox.DefaultPids))
+	}
+	if slices.Contains(result.LimitsHit, "memory") {
+		say("the kernel killed a process in the sandbox for lack of memory; allow more with --memory")
+	}
+	if result.Outcome == sandbox.TimedOut {
+		say("the command was stopped after %s; allow longer with --timeout", policy.Timeout)
+	}
+	say("%s", result.Error)
+}

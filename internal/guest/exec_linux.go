@@ -1,0 +1,95 @@
+package guest
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sbx/sbx/internal/link"
+)
+
+// exec accepts a command's three streams and runs it in the background.
+func (g *guest) exec(control net.Conn, request *link.Exec) (err error) {
+	var streams [3]net.Conn
+	for fd := range streams {
+		if streams[fd], err = g.session.Accept(); err != nil {
+			return err
+		}
+	}
+	files, err := newStdio(request)
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer control.Close()
+		defer closeAll(files.ours)
+		var outputs sync.WaitGroup
+		outputs.Go(func() { files.drain(1, streams[1]) })
+		outputs.Go(func() { files.drain(2, streams[2]) })
+		go files.feed(streams[0])
+
+		exit := g.run(control, request, files)
+		_ = link.Send(control, link.Event{Exit: &exit})
+		outputs.Wait()
+		_ = link.Send(control, link.Event{Drained: true})
+	}()
+	return nil
+}
+
+// run returns when the command, and everything that it started, has ended.
+func (g *guest) run(control net.Conn, request *link.Exec, files *stdio) link.Exit {
+	before := readLimitEvents()
+	pid, ended, err := g.spawner.start(texts(request.Args), &syscall.ProcAttr{
+		Dir:   request.Dir,
+		Env:   texts(request.Env),
+		Files: files.descriptors(),
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: files.terminal != nil},
+	})
+	closeAll(files.theirs)
+	if errors.Is(err, fs.ErrNotExist) {
+		return link.Exit{Code: 127, StartError: "not found"}
+	} else if err != nil {
+		return link.Exit{Code: 126, StartError: err.Error()}
+	}
+	go obey(control, pid, files)
+	status := <-ended
+	g.spawner.killAll()
+
+	after := readLimitEvents()
+	exit := link.Exit{OOMKilled: after.oomKills > before.oomKills, PidsHit: after.refusedForks > before.refusedForks}
+	if status.Signaled() {
+		exit.Signal = uint8(status.Signal())
+	} else {
+		exit.Code = uint8(status.ExitStatus())
+	}
+	return exit
+}
+
+// obey carries out the host's orders until it closes the control stream.
+func obey(control net.Conn, pid int, files *stdio) {
+	for {
+		order, err := link.Receive[link.Control](control, link.MaxHostMessage)
+		switch {
+		case err != nil:
+			return
+		case order.Signal != "":
+			_ = unix.Kill(-pid, unix.SignalNum(order.Signal))
+		case order.Resize != nil:
+			files.resize(*order.Resize)
+		case order.CloseOutput == 1 || order.CloseOutput == 2:
+			files.ours[order.CloseOutput].Close()
+		}
+	}
+}
+
+func texts(list [][]byte) []string {
+	converted := make([]string, len(list))
+	for i, text := range list {
+		converted[i] = string(text)
+	}
+	return converted
+}

@@ -1,0 +1,94 @@
+package link
+
+import "net/netip"
+
+// Request opens a conversation. Exactly one of its pointers is set.
+type Request struct {
+	Version int
+	Setup   *Setup `json:",omitempty"`
+	Relay   *Relay `json:",omitempty"`
+	Exec    *Exec  `json:",omitempty"`
+}
+
+// Setup asks a worker to prove its boundary. No command starts before it has.
+type Setup struct {
+	BootID     string // the host kernel's; the guest compares inodes only if it has the same
+	Mounts     []Mount
+	Sentinel   Sentinel
+	Interfaces Interfaces
+	Pids       int64
+	Tunnel     bool // carry proxy connections over the link
+}
+
+// Mount says what the guest must find at Target.
+type Mount struct {
+	Target   string
+	ReadOnly bool
+	Mask     bool // an empty tmpfs, so nothing below applies
+
+	Device, Inode uint64
+
+	// Across a VM, where inodes differ.
+	Entries []string `json:",omitempty"` // some of a folder's names
+	ModTime int64    // in seconds; compared when there are no Entries
+}
+
+// Sentinel proves the scratch folder both ways: the guest copies From to To.
+type Sentinel struct{ From, To string }
+
+// Interfaces says which network interfaces may be up beside loopback.
+type Interfaces int
+
+// The values of Interfaces.
+const (
+	NoInterface Interfaces = iota
+	OneIPv4Interface
+	AnyInterfaces
+)
+
+// Relay turns the guest into the relay.
+type Relay struct {
+	Listen netip.Prefix   // its address on the internal network, with that network's size
+	Proxy  netip.AddrPort // if this is unset or does not answer, tunnels ride the link
+	Secret string
+}
+
+// Reply answers Setup and Relay.
+type Reply struct {
+	Error  string         `json:",omitempty"`
+	Unseen string         `json:",omitempty"` // the Target of a mount that is not the host's
+	Proxy  netip.AddrPort // where commands find the proxy, if the guest listens for them
+}
+
+// Exec starts a command. Its text is bytes, which JSON carries unchanged.
+type Exec struct {
+	Args, Env   [][]byte
+	Dir         string
+	Terminal    *Size `json:",omitempty"` // nil for pipes
+	MergeStderr bool  // one descriptor for both outputs, which keeps their order
+}
+
+// Size is a terminal's, in characters.
+type Size struct{ Rows, Cols uint16 }
+
+// Control steers a running command.
+type Control struct {
+	Signal      string `json:",omitempty"` // as in "SIGTERM", for the command's process group
+	Resize      *Size  `json:",omitempty"`
+	CloseOutput int    `json:",omitempty"` // 1 or 2: nobody reads that descriptor any more
+}
+
+// Event reports on a command: Exit when it has ended, then Drained when all its output is sent.
+type Event struct {
+	Exit    *Exit `json:",omitempty"`
+	Drained bool  `json:",omitempty"`
+}
+
+// Exit says how a command ended.
+type Exit struct {
+	Code       uint8
+	Signal     uint8  // Linux's number; 0 if it exited
+	StartError string `json:",omitempty"` // why it never ran; Code is 126 or 127
+	OOMKilled  bool   // the kernel killed a process for memory while it ran
+	PidsHit    bool   // the kernel refused a process or thread while it ran
+}

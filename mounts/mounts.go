@@ -1,0 +1,117 @@
+// Package mounts turns rules about paths into the ordered mounts of a sandbox.
+// It reads the host only through Facts and changes nothing.
+package mounts
+
+import (
+	"io/fs"
+	"iter"
+	"path/filepath"
+	"strings"
+)
+
+// Paths that sbx provides inside every sandbox.
+const (
+	GuestDir = "/.sbx"
+	HomeDir  = GuestDir + "/home"
+)
+
+// Folders of a run's scratch that back those paths and TMPDIR.
+const (
+	ScratchGuest = "sbx"
+	ScratchHome  = "home"
+	ScratchTemp  = "tmp"
+)
+
+// Access is what a Rule asks for.
+type Access int
+
+// Among Write, Read and Omit the deepest rule governs a path. Protect and Hide
+// govern everything below them. On one path the stricter rule wins.
+const (
+	Write   Access = iota + 1 // show a path, writable
+	Read                      // show a path, read-only
+	Omit                      // leave a path out of what an optional Read shows
+	Protect                   // keep a shown path unchangeable and in place
+	Hide                      // mask a path
+)
+
+// Rule is one wish about a host path.
+type Rule struct {
+	Path   string // absolute
+	Access Access
+	Origin string // the flag or default behind it, for messages
+
+	// Optional marks sbx's own defaults. They pass over a path that does not
+	// exist, and a Read gives way to any of the user's rules that shows it.
+	Optional bool
+	// Store marks a credential store. Nothing can take its place, even while it is absent.
+	Store bool
+}
+
+// Request is everything that decides a sandbox's mounts.
+type Request struct {
+	Workspace string // a real path; it needs a Write or Read rule like any other
+	Rules     []Rule
+	Harmless  []string // files inside stores that stay readable
+	Scratch   string   // the run's scratch folder, which need not exist yet
+
+	// Etc holds files for /etc. With HostImage they are all of it; otherwise each covers the image's.
+	Etc       []Entry
+	HostImage bool
+	RootLinks []string // host symlinks, such as /bin, that the sandbox has too
+}
+
+// Mount is a bind mount with its submounts, or an empty tmpfs that is
+// read-only, noexec, nosuid and nodev.
+type Mount struct {
+	Target   string
+	Source   string // "" for the tmpfs
+	ReadOnly bool
+	Origin   string
+}
+
+// Entry is a folder, file or symlink to create.
+type Entry struct {
+	Path    string      // relative
+	Type    fs.FileMode // fs.ModeDir, fs.ModeSymlink or 0
+	Content string      // a file's bytes or a link's target
+}
+
+// Layout is the planner's answer.
+type Layout struct {
+	Mounts  []Mount // parents first, one for each target
+	Scratch []Entry // to create in the scratch folder first, with their parents
+	TempDir string  // /tmp, unless the user mounted the host's
+
+	// Watch lists host paths that carry a restriction. It falls off if the host puts another file there.
+	Watch []string
+	// Screened lists folders that can gain no entries, because they hold or could hold a credential store.
+	Screened []string
+	// Notices name the user's rules that have no effect.
+	Notices []string
+}
+
+// Within reports whether path is dir or lies below it. Both are clean and absolute.
+func Within(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// upward yields path and then each folder above it.
+func upward(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for yield(path) && path != "/" {
+			path = filepath.Dir(path)
+		}
+	}
+}
+
+// nearest returns the entry of m at path or the closest one above it.
+func nearest[V any](m map[string]V, path string) (value V, found bool) {
+	for dir := range upward(path) {
+		if value, found = m[dir]; found {
+			break
+		}
+	}
+	return value, found
+}

@@ -1,0 +1,151 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/filters"
+
+	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/runtime"
+)
+
+// createGrace is how long a create call goes on after its run is cancelled. The
+// daemon would finish it anyway, and only its answer says when to remove the result.
+const createGrace = 2 * time.Second
+
+// Start implements runtime.Backend.
+func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runtime.Instance, err error) {
+	found, err := b.connect(ctx)
+	if err != nil {
+		return instance, err
+	}
+	worker, err := workerSpec(plan, found)
+	if err != nil {
+		return instance, err
+	}
+	instance.Resources = append(worker.volumes, worker.resource)
+
+	var stdio *attachment
+	if plan.Network == runtime.RelayNetwork {
+		stdio, err = b.startWithRelay(ctx, plan, worker, relaySpec(plan, found), &instance)
+	} else if err = b.create(ctx, worker); err == nil {
+		stdio, err = b.start(ctx, worker)
+	}
+	if stdio != nil {
+		instance.Link = stdio
+	}
+	instance.Wait = func(ctx context.Context) runtime.Ending { return b.wait(ctx, worker.resource.Name, stdio) }
+	return instance, blameMount(err, plan)
+}
+
+// lingering bounds a call that should finish even if ctx is cancelled meanwhile.
+func (b *Backend) lingering(ctx context.Context) (context.Context, context.CancelFunc) {
+	call, cancel := b.deadline(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })
+	return call, func() {
+		stop()
+		cancel()
+	}
+}
+
+func (b *Backend) create(ctx context.Context, s spec) error {
+	create := func() (container.CreateResponse, error) {
+		if err := ctx.Err(); err != nil {
+			return container.CreateResponse{}, err
+		}
+		ctx, cancel := b.lingering(ctx)
+		defer cancel()
+		return b.client.ContainerCreate(ctx, s.Config, s.HostConfig, nil, nil, s.resource.Name)
+	}
+	created, err := create()
+	if errdefs.IsNotFound(err) && s.image.Archive != nil {
+		if err = b.importImage(ctx, s.image.Archive); err == nil {
+			created, err = create()
+		}
+	}
+	if err != nil {
+		return b.failed("create the container", err)
+	}
+	for _, warning := range created.Warnings {
+		if strings.Contains(warning, "discarded") {
+			return runtime.Errorf(runtime.ErrUnsupported, "Docker cannot enforce a limit; enable its cgroup controller or drop the flag: %s", warning)
+		}
+	}
+	return nil
+}
+
+// start returns the container's stdio if its spec is attachable.
+func (b *Backend) start(ctx context.Context, s spec) (stdio *attachment, err error) {
+	ctx, cancel := b.deadline(ctx)
+	defer cancel()
+	if s.Config.OpenStdin {
+		if stdio, err = b.attach(ctx, s.resource.Name); err != nil {
+			return nil, b.failed("attach to the container", err)
+		}
+	}
+	if err := b.client.ContainerStart(ctx, s.resource.Name, container.StartOptions{}); err != nil {
+		return stdio, b.failed("start the container", err)
+	}
+	return stdio, nil
+}
+
+// blameMount recognises the two ways in which a daemon says that it cannot see a host path.
+func blameMount(err error, plan *runtime.Plan) error {
+	if err == nil {
+		return nil
+	}
+	guestMissing := strings.Contains(err.Error(), "stat "+plan.Guest.Args[0]+": no such file")
+	for _, m := range plan.Mounts {
+		if guestMissing && m.Target == mounts.GuestDir ||
+			m.Source != "" && strings.HasSuffix(err.Error(), "path does not exist: "+m.Source) {
+			return &runtime.UnseenError{Path: m.Source}
+		}
+	}
+	return err
+}
+
+func (b *Backend) wait(ctx context.Context, name string, stdio *attachment) (ending runtime.Ending) {
+	exited, failed := b.client.ContainerWait(ctx, name, container.WaitConditionNotRunning)
+	select {
+	case status := <-exited:
+		ending.Detail = fmt.Sprintf("exit status %d", status.StatusCode)
+	case err := <-failed:
+		if ctx.Err() != nil {
+			return ending
+		}
+		ending.Detail = "its container is gone"
+		if !errdefs.IsNotFound(err) {
+			return runtime.Ending{Detail: b.failed("ask why", err).Error()}
+		}
+	}
+	if stdio != nil {
+		ending.Detail += stdio.lastWords(ctx)
+	}
+	ending.OOM = b.sawOOM(ctx, name)
+	return ending
+}
+
+// sawOOM asks the daemon's record of events, which outlives the container.
+func (b *Backend) sawOOM(ctx context.Context, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	messages, failed := b.client.Events(ctx, events.ListOptions{Since: "1", Filters: filters.NewArgs(
+		filters.Arg("container", name), filters.Arg("event", "oom"), filters.Arg("event", "destroy"),
+	)})
+	for {
+		select {
+		case message := <-messages:
+			if message.Actor.Attributes["name"] == name {
+				return message.Action == events.ActionOOM
+			}
+		case <-failed:
+			return false
+		}
+	}
+}

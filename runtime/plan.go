@@ -1,0 +1,70 @@
+package runtime
+
+import (
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/sbx/sbx/images"
+	"github.com/sbx/sbx/mounts"
+)
+
+// Hostname is every sandbox's.
+const Hostname = "sbx"
+
+// RelayPids is the relay's process limit.
+const RelayPids = 64
+
+// Plan is a sandbox as data. Beyond what it lists, every sandbox has a read-only
+// root, no capabilities, no-new-privileges, and its own pid, ipc, uts and network
+// namespaces. It holds nothing of the command, which arrives over the link.
+type Plan struct {
+	RunID string
+	Owner Owner
+
+	Image   Image
+	Mounts  []mounts.Mount
+	User    User
+	Limits  Limits
+	Network Network
+	Seccomp *specs.LinuxSeccomp
+
+	Guest      Process
+	LinkSocket bool // the guest connects by itself, so its stdio is not needed
+
+	// For RelayNetwork. The relay's link is always its stdio.
+	RelayImage Image
+	RelayGuest Process
+}
+
+// Image is a sandbox's root filesystem.
+type Image struct {
+	ID      string
+	Env     []string
+	Volumes []string        // folders that the engine would make writable
+	Archive *images.Archive // set if sbx makes the image itself; import it when ID is missing
+}
+
+// Process is a container's first, with its whole environment.
+type Process struct {
+	Args []string
+	Env  []string
+}
+
+// User is an identity inside the sandbox.
+type User struct{ UID, GID int }
+
+// Limits bound the whole sandbox. Zero Memory or CPUs means no limit.
+type Limits struct {
+	Pids   int64
+	Memory int64 // bytes, swap included
+	CPUs   float64
+}
+
+// Network is what a sandbox is connected to.
+type Network int
+
+// The values of Network.
+const (
+	LoopbackOnly Network = iota
+	RelayNetwork         // an internal network with the relay as its only other member
+	OpenNetwork          // the engine's default, unfiltered
+)

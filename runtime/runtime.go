@@ -1,0 +1,60 @@
+// Package runtime is the contract between the sandbox library and the engines
+// that run sandboxes: the Plan, the Backend, and the labels that say who owns what.
+package runtime
+
+import (
+	"context"
+	"io"
+	"net/netip"
+)
+
+// Backend translates a Plan for one kind of engine and decides nothing itself.
+// It is safe for concurrent use, and each call to the engine has a deadline.
+type Backend interface {
+	// Name is the backend's value for --backend.
+	Name() string
+	// Probe reports what the engine can do. It fails with ErrUnavailable if there is none.
+	Probe(ctx context.Context) (Engine, error)
+	// Image looks a reference up, and pulls it if it is missing.
+	Image(ctx context.Context, ref string, progress io.Writer) (Image, error)
+	// Start runs the guest. Even with an error, the Instance lists what may have been created.
+	Start(ctx context.Context, plan *Plan) (Instance, error)
+	// List returns the resources that sbx created, whoever owns them.
+	List(ctx context.Context) ([]Resource, error)
+	// Remove returns once the resource is gone. One that is already gone is no error.
+	Remove(ctx context.Context, resource Resource) error
+}
+
+// Engine describes the engine behind a Backend.
+type Engine struct {
+	// Remote means that its connection can fall silent without closing.
+	Remote bool
+	// Rootless means that uid 0 in a sandbox is the calling user outside.
+	Rootless bool
+	// Secrets are host paths that give control of it, such as its socket.
+	Secrets []string
+}
+
+// Instance is a started sandbox.
+type Instance struct {
+	Resources []Resource
+	// Link is the guest's stdin and stdout, unless the Plan has it use a socket. The caller closes it.
+	Link io.ReadWriteCloser
+	// Relay is set if the Plan's network is RelayNetwork.
+	Relay *Relay
+	// Wait blocks until the guest has ended or ctx is done.
+	Wait func(ctx context.Context) Ending
+}
+
+// Relay is the second guest, which is on the worker's internal network and on one that reaches the host.
+type Relay struct {
+	Link    io.ReadWriteCloser // the caller closes it
+	Inside  netip.Prefix       // its address on the internal network
+	Gateway netip.Addr         // the engine's machine as the relay sees it, if known
+}
+
+// Ending is what an engine knows about a guest that has ended.
+type Ending struct {
+	OOM    bool   // the kernel killed something in the sandbox for memory
+	Detail string // the exit status and last words, as far as known; untrusted
+}

@@ -1,0 +1,147 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sbx/sbx/runtime"
+)
+
+// IdleLimit is how long a run whose owner cannot be checked must have shown no
+// sign of life before GC removes it.
+const IdleLimit = time.Hour
+
+const (
+	// settleTime covers a create call that the engine finishes after its caller has died.
+	settleTime = time.Second
+	// sweepDelay is when a run searches the engine if the scratch folder shows no crash.
+	sweepDelay = 2 * time.Second
+	// sweepGrace is how long the end of a run waits for its sweep. A later run does the rest.
+	sweepGrace = 500 * time.Millisecond
+)
+
+// Garbage returns what GC would remove.
+func (r *Runner) Garbage(ctx context.Context) ([]runtime.Resource, error) {
+	resources, err := r.Backend.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return r.garbageAmong(resources)
+}
+
+// garbageAmong judges resources together with the scratch folders.
+func (r *Runner) garbageAmong(resources []runtime.Resource) ([]runtime.Resource, error) {
+	places, err := findFolders(r.Environ)
+	if err != nil {
+		return nil, err
+	}
+	self, ownerErr := runtime.CurrentOwner()
+	scratch, listErr := listScratch(places.scratch)
+	if err := errors.Join(ownerErr, listErr); err != nil {
+		return nil, err
+	}
+	abandoned := map[string]bool{}
+	for _, folder := range scratch {
+		_, err := os.Lstat(filepath.Join(folder.Name, abandonedMarker))
+		abandoned[folder.RunID] = err == nil
+	}
+	return chooseGarbage(append(resources, scratch...), time.Now(), func(resource runtime.Resource) runtime.Liveness {
+		if abandoned[resource.RunID] {
+			return runtime.Dead
+		}
+		return self.Check(resource.Owner)
+	}), nil
+}
+
+// chooseGarbage keeps or removes each run as a whole.
+func chooseGarbage(resources []runtime.Resource, now time.Time, check func(runtime.Resource) runtime.Liveness) []runtime.Resource {
+	// A live run has a running container, or is starting and so is young or has touched its scratch lately.
+	idleFor := map[runtime.Liveness]time.Duration{runtime.Unknown: IdleLimit, runtime.Rebooted: 5 * heartbeatInterval}
+	kept := map[string]bool{}
+	for _, resource := range resources {
+		switch liveness := check(resource); {
+		case liveness == runtime.Dead:
+		case liveness == runtime.Alive, resource.Running, now.Sub(resource.Active) < idleFor[liveness]:
+			kept[resource.RunID] = true
+		}
+	}
+	return slices.DeleteFunc(resources, func(resource runtime.Resource) bool { return kept[resource.RunID] })
+}
+
+// GC removes the containers, networks, volumes and scratch folders of runs whose
+// owner is gone, and returns what it removed. It is safe beside runs and other GCs.
+func (r *Runner) GC(ctx context.Context) (removed []runtime.Resource, err error) {
+	garbage, err := r.Garbage(ctx)
+	if err != nil || len(garbage) == 0 {
+		return nil, err
+	}
+	youngest := slices.MaxFunc(garbage, func(a, b runtime.Resource) int { return a.Active.Compare(b.Active) })
+	if wait := settleTime - time.Since(youngest.Active); wait > 0 {
+		select {
+		case <-time.After(min(wait, settleTime)):
+		case <-ctx.Done():
+		}
+		if garbage, err = r.Garbage(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return removeRuns(ctx, r.Backend, garbage)
+}
+
+// removeRuns serves teardown and GC alike. A run's scratch folder goes last, and
+// stays as a sign for later sweeps if anything else of the run does.
+func removeRuns(ctx context.Context, backend runtime.Backend, resources []runtime.Resource) (removed []runtime.Resource, err error) {
+	inEngine := slices.DeleteFunc(slices.Clone(resources), func(r runtime.Resource) bool { return r.Kind == runtime.KindScratch })
+	remaining, err := runtime.RemoveAll(ctx, backend, inEngine)
+	stuck, stuckRuns := map[runtime.Resource]bool{}, map[string]bool{}
+	for _, resource := range remaining {
+		stuck[resource], stuckRuns[resource.RunID] = true, true
+	}
+	for _, resource := range resources {
+		if resource.Kind == runtime.KindScratch {
+			failure := ctx.Err()
+			if !stuckRuns[resource.RunID] && failure == nil {
+				failure = removeScratch(resource.Name)
+				err = errors.Join(err, failure)
+			}
+			if stuck[resource] = stuckRuns[resource.RunID] || failure != nil; stuck[resource] {
+				_ = os.Mkdir(filepath.Join(resource.Name, abandonedMarker), 0o700)
+			}
+		}
+		if !stuck[resource] {
+			removed = append(removed, resource)
+		}
+	}
+	return removed, err
+}
+
+// sweep collects other runs' garbage in the background, until finish is called.
+func (r *Runner) sweep() (finish func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	finishing, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		if crashed, _ := r.garbageAmong(nil); len(crashed) == 0 {
+			select {
+			case <-time.After(sweepDelay):
+			case <-finishing:
+				return
+			}
+		}
+		// A run that crashed a moment ago may still gain a container; leave it its scratch as a sign.
+		garbage, _ := r.Garbage(ctx)
+		_, _ = removeRuns(ctx, r.Backend, slices.DeleteFunc(garbage, func(resource runtime.Resource) bool {
+			return resource.Kind == runtime.KindScratch && time.Since(resource.Active) < settleTime
+		}))
+	}()
+	return func() {
+		close(finishing)
+		defer time.AfterFunc(sweepGrace, cancel).Stop()
+		<-done
+		cancel()
+	}
+}

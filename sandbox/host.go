@@ -1,0 +1,123 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/runtime"
+)
+
+// folders are the caller's home and sbx's own places on the host.
+type folders struct {
+	home                 string
+	config, state, cache string
+	scratch              string
+}
+
+func findFolders(env environ) (folders, error) {
+	f := folders{home: env.get("HOME")}
+	if !filepath.IsAbs(f.home) {
+		account, err := user.Current()
+		if err != nil {
+			return f, runtime.Errorf(runtime.ErrInvalid, "cannot find the home folder, whose credentials sbx must hide; set HOME")
+		}
+		f.home = account.HomeDir
+	}
+	xdg := func(variable, fallback string) string {
+		if dir := env.get(variable); filepath.IsAbs(dir) {
+			return filepath.Join(dir, "sbx")
+		}
+		return filepath.Join(f.home, fallback, "sbx")
+	}
+	f.config, f.state, f.cache = xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state"), xdg("XDG_CACHE_HOME", ".cache")
+	var err error
+	f.scratch, err = filepath.Abs(cmp.Or(env.get("SBX_SCRATCH"), filepath.Join(f.state, "scratch")))
+	return f, err
+}
+
+// expand resolves a leading ~ against the home folder, and a relative path against base.
+func (f folders) expand(path, base string) string {
+	switch {
+	case path == "~" || strings.HasPrefix(path, "~/"):
+		return filepath.Join(f.home, path[1:])
+	case filepath.IsAbs(path):
+		return filepath.Clean(path)
+	}
+	return filepath.Join(base, path)
+}
+
+// host is what a run knows about the machine, gathered once.
+type host struct {
+	folders
+	env       environ
+	files     *mounts.Facts
+	owner     runtime.Owner
+	workspace string // a real path
+	account   account
+	homes     []string // every home folder whose stores are hidden
+}
+
+// account is the host's user that a command runs as.
+type account struct {
+	runtime.User
+	name, group string
+}
+
+func surveyHost(env environ, places folders, workspace string) (*host, error) {
+	h := &host{folders: places, env: env}
+	var filesErr, ownerErr error
+	h.files, filesErr = mounts.HostFacts()
+	h.owner, ownerErr = runtime.CurrentOwner()
+	cwd, cwdErr := os.Getwd()
+	if given := h.expand(workspace, ""); filepath.IsAbs(given) {
+		cwdErr = nil
+	}
+	if err := errors.Join(filesErr, ownerErr, cwdErr); err != nil {
+		return nil, err
+	}
+	found := h.files.Resolve(h.expand(workspace, cwd))
+	if !found.IsDir() {
+		return nil, runtime.Errorf(runtime.ErrInvalid, "the workspace %q: %w; name a folder with -C", found.Real, cmp.Or(found.Err, error(syscall.ENOTDIR)))
+	}
+	h.workspace = found.Real
+	h.scratch = h.files.Resolve(h.scratch).Real
+
+	// Only root acts for another user. For anyone else that would be a way to become one.
+	h.account = account{User: runtime.User{UID: os.Geteuid(), GID: os.Getegid()}, name: "sbx", group: "sbx"}
+	if stat := found.Sys().(*syscall.Stat_t); h.account.UID == 0 {
+		h.account.User = runtime.User{UID: int(stat.Uid), GID: int(stat.Gid)}
+	}
+	h.homes = []string{h.home}
+	if entry, err := user.LookupId(strconv.Itoa(h.account.UID)); err == nil {
+		h.account.name = entry.Username
+		const firstPerson = 500 // below it are daemons, whose "homes" are system folders
+		if entry.HomeDir != h.home && filepath.IsAbs(entry.HomeDir) && (h.account.UID == 0 || h.account.UID >= firstPerson) {
+			h.homes = append(h.homes, entry.HomeDir)
+		}
+	}
+	if entry, err := user.LookupGroupId(strconv.Itoa(h.account.GID)); err == nil {
+		h.account.group = entry.Name
+	}
+	return h, nil
+}
+
+// goModuleCache finds GOMODCACHE as the go command does, without the cost of running it.
+func (h *host) goModuleCache() string {
+	file := cmp.Or(h.env.get("GOENV"), filepath.Join(filepath.Dir(h.config), "go/env"))
+	saved, _ := h.files.ReadFile(file)
+	setting := func(name string) string {
+		return cmp.Or(h.env.get(name), environ(strings.Split(string(saved), "\n")).get(name))
+	}
+	gopath, _, _ := strings.Cut(cmp.Or(setting("GOPATH"), filepath.Join(h.home, "go")), ":")
+	if dir := cmp.Or(setting("GOMODCACHE"), filepath.Join(gopath, "pkg/mod")); filepath.IsAbs(dir) && h.files.Resolve(dir+"/cache/download").IsDir() {
+		return filepath.Clean(dir)
+	}
+	return ""
+}

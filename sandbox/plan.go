@@ -1,0 +1,191 @@
+package sandbox
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/sbx/sbx/images"
+	"github.com/sbx/sbx/internal/guest"
+	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/runtime"
+)
+
+const (
+	linkSocketName = "link"
+	originGoCache  = "Go module cache"
+)
+
+// planning is the input to a blueprint.
+type planning struct {
+	approach
+	runID   string
+	policy  Policy
+	command string
+	host    *host
+	engine  runtime.Engine
+	root    runtime.Image // unless the image is the host's
+	guest   images.Guest
+}
+
+// blueprint is a Plan with the parts that no backend sees.
+type blueprint struct {
+	runtime.Plan
+	layout  *mounts.Layout
+	scratch string
+	env     environ // the command's, before the proxy's address and the policy's own
+}
+
+// draw decides everything about a sandbox. It reads the host only through its facts.
+func (p planning) draw() (*blueprint, error) {
+	h := p.host
+	b := &blueprint{scratch: filepath.Join(h.scratch, scratchName(p.runID, h.owner)), Plan: p.process()}
+	request := mounts.Request{Workspace: h.workspace, Scratch: b.scratch, HostImage: p.image == images.HostRef}
+	request.Rules, request.Harmless = p.pathRules()
+	request.Etc = etcFiles(h.account, b.User, request.HostImage, b.Network)
+
+	var extras []mounts.Entry
+	if request.HostImage {
+		image := p.surveyHostImage(request.Rules)
+		request.Rules = append(request.Rules, image.Rules...)
+		request.Etc = append(request.Etc, image.Etc...)
+		for _, link := range image.RootLinks {
+			request.RootLinks = append(request.RootLinks, "/"+link.Path)
+		}
+		b.Image, extras = importable(images.HostBase(image.RootLinks)), image.Scratch
+		b.env = image.Env
+	} else {
+		b.env = slices.Concat([]string{"PATH=" + images.DefaultPath}, p.root.Env)
+	}
+	if dir := h.goModuleCache(); dir != "" && p.goCache {
+		found := h.files.Resolve(dir)
+		request.Rules = append(request.Rules,
+			mounts.Rule{Path: dir, Access: mounts.Read, Origin: originGoCache, Optional: true},
+			// Its clones can have a password in their remote's URL.
+			mounts.Rule{Path: filepath.Join(dir, "cache/vcs"), Access: mounts.Omit, Origin: originGoCache, Optional: true})
+		b.env = append(b.env, "GOMODCACHE="+found.Real)
+	}
+
+	var err error
+	if b.layout, err = mounts.Plan(h.files, request); err != nil {
+		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
+	}
+	b.layout.Scratch = append(b.layout.Scratch, extras...)
+	b.Mounts = b.layout.Mounts
+	b.env = slices.Concat(b.env, h.env.inherited(), []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
+	return b, nil
+}
+
+// process plans all but the files.
+func (p planning) process() runtime.Plan {
+	plan := runtime.Plan{
+		RunID:      p.runID,
+		Owner:      p.host.owner,
+		Image:      p.root,
+		User:       p.host.account.User,
+		Limits:     runtime.Limits{Pids: cmp.Or(p.policy.Pids, DefaultPids), Memory: p.policy.Memory, CPUs: p.policy.CPUs},
+		LinkSocket: p.linkSocket,
+	}
+	if p.engine.Rootless {
+		plan.User = runtime.User{}
+	}
+	process := func(options guest.Options) runtime.Process {
+		return runtime.Process{Args: append(p.guest.Command(), options.Args()...), Env: guest.Env()}
+	}
+	overStdio := process(guest.Options{Remote: p.engine.Remote})
+	if plan.Guest = overStdio; p.linkSocket {
+		plan.Guest = process(guest.Options{Socket: filepath.Join(mounts.GuestDir, linkSocketName), Listen: p.egress == EgressSocket})
+	}
+	switch {
+	case p.policy.Network == Open:
+		plan.Network = runtime.OpenNetwork
+	case p.egress == EgressRelay:
+		plan.Network, plan.RelayImage, plan.RelayGuest = runtime.RelayNetwork, importable(p.guest.RelayImage()), overStdio
+	}
+	plan.Seccomp = runtime.Seccomp(plan.Network)
+	return plan
+}
+
+func importable(archive images.Archive) runtime.Image {
+	return runtime.Image{ID: archive.Ref, Archive: &archive}
+}
+
+func (p planning) pathRules() (rules []mounts.Rule, harmless []string) {
+	h := p.host
+	rules, harmless = mounts.Stores(h.homes, h.env.get)
+	for _, path := range []string{h.config, h.state, h.cache} {
+		rules = append(rules, mounts.StoreRule(path, "sbx's own folder"))
+	}
+	rules = append(rules, mounts.StoreRule(h.scratch, "the scratch folder (SBX_SCRATCH)"))
+	for _, path := range p.engine.Secrets {
+		rules = append(rules, mounts.StoreRule(path, "the engine's credential"))
+	}
+
+	add := func(origin string, access mounts.Access, paths ...string) {
+		for _, path := range paths {
+			rules = append(rules, mounts.Rule{Path: h.expand(path, h.workspace), Access: access, Origin: origin})
+		}
+	}
+	if p.policy.WorkspaceMode == ReadOnly {
+		add("workspace", mounts.Read, h.workspace)
+	} else {
+		add("workspace", mounts.Write, h.workspace)
+	}
+	add("--write", mounts.Write, p.policy.Write...)
+	add("--read", mounts.Read, p.policy.Read...)
+	add("--protect", mounts.Protect, p.policy.Protect...)
+	add("--hide", mounts.Hide, p.policy.Hide...)
+
+	// What the host runs or trusts later, at the top of every tree that the command can write.
+	for _, root := range append([]string{h.workspace}, p.policy.Write...) {
+		for name, access := range map[string]mounts.Access{".git": mounts.Protect, "sbx.toml": mounts.Protect, ".sbx": mounts.Hide} {
+			path := filepath.Join(h.expand(root, h.workspace), name)
+			if h.files.Resolve(path).Exists() || h.files.Lstat(path).Exists() {
+				rules = append(rules, mounts.Rule{Path: path, Access: access, Origin: "the default for", Optional: true})
+			}
+		}
+	}
+	return rules, harmless
+}
+
+func (p planning) surveyHostImage(rules []mounts.Rule) images.Host {
+	h := p.host
+	request := images.HostRequest{Getenv: h.env.get, Home: h.files.Resolve(h.home).Real, Command: p.command, Controlled: []string{h.workspace}}
+	for _, rule := range rules {
+		if rule.Access == mounts.Write || rule.Access == mounts.Read {
+			real := h.files.Resolve(rule.Path).Real
+			if request.Shown = append(request.Shown, real); rule.Access == mounts.Write {
+				request.Controlled = append(request.Controlled, real)
+			}
+		}
+	}
+	return images.SurveyHost(h.files, request)
+}
+
+// etcFiles returns the files that name the sandbox's user and host.
+func etcFiles(outside account, inside runtime.User, hostImage bool, network runtime.Network) []mounts.Entry {
+	passwd, group := "root:x:0:0::"+mounts.HomeDir+":/bin/sh\n", "root:x:0:\n"
+	if inside.UID != 0 {
+		passwd += fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", outside.name, inside.UID, inside.GID, mounts.HomeDir)
+	}
+	if inside.GID != 0 {
+		group += fmt.Sprintf("%s:x:%d:\n", outside.group, inside.GID)
+	}
+	files := []mounts.Entry{
+		{Path: "passwd", Content: passwd + "nobody:x:65534:65534::/nonexistent:/bin/false\n"},
+		{Path: "group", Content: group + "nogroup:x:65534:\n"},
+	}
+	// On a network the engine mounts its own of these two, and the host image needs them as mount points.
+	if hostImage || network != runtime.OpenNetwork {
+		files = append(files,
+			mounts.Entry{Path: "hosts", Content: "127.0.0.1 localhost " + runtime.Hostname + "\n::1 localhost\n"},
+			mounts.Entry{Path: "resolv.conf", Content: "nameserver 127.0.0.1\n"})
+	}
+	if hostImage {
+		files = append(files,
+			mounts.Entry{Path: "hostname", Content: runtime.Hostname + "\n"},
+			mounts.Entry{Path: "nsswitch.conf", Content: "passwd: files\ngroup: files\nhosts: files dns\n"})
+	}
+	return files
+}

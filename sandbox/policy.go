@@ -1,0 +1,112 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sbx/sbx/network"
+)
+
+// Limits that a Policy can ask for.
+const (
+	DefaultPids = 512
+	MinPids     = 32       // the guest's threads count too
+	MinMemory   = 16 << 20 // and so does its memory
+	MinCPUs     = 0.01
+)
+
+// Policy is what a sandbox may do. Its zero value can write the current folder and reach no network.
+// Paths are absolute, start with ~, or are relative to the workspace.
+type Policy struct {
+	Image         string // "host" or a reference; default: host where the engine can see it, else alpine:3
+	Workspace     string // default: the current folder; mounted at its real path
+	WorkspaceMode WorkspaceMode
+
+	Write   []string // more paths to show, writable
+	Read    []string // more paths to show, read-only
+	Protect []string // shown paths that cannot be changed, renamed or removed
+	Hide    []string // paths to mask
+
+	Allow     []string // host, *.domain or host:port; none means no network
+	Deny      []string // wins over Allow
+	Resolve   []string // NAME=ADDRESS: pins a name and admits the address
+	AllowCIDR []string // private ranges that an allowed host may resolve into
+	Network   Network
+	Egress    Egress
+
+	Env []string // NAME=VALUE, or NAME for its value in Runner.Environ
+
+	Timeout time.Duration // of the command, without start-up; 0 means none
+	Memory  int64         // bytes; 0 means no limit
+	CPUs    float64       // 0 means no limit
+	Pids    int64         // processes and threads; 0 means DefaultPids
+}
+
+// WorkspaceMode is how the workspace is mounted.
+type WorkspaceMode string
+
+// The values of WorkspaceMode.
+const (
+	ReadWrite WorkspaceMode = "rw" // the default
+	ReadOnly  WorkspaceMode = "ro"
+)
+
+// Network is whether egress is filtered.
+type Network string
+
+// The values of Network.
+const (
+	Filtered Network = "filtered" // the default
+	Open     Network = "open"     // the engine's default network, with the host and its neighbours on it
+)
+
+// Egress is how allowed connections get from the sandbox to the proxy.
+type Egress string
+
+// The values of Egress.
+const (
+	EgressAuto   Egress = "auto"   // the default: the first of the next three that works
+	EgressSocket Egress = "socket" // the proxy accepts on the sandbox's own loopback
+	EgressRelay  Egress = "relay"  // through an internal network and a second container
+	EgressLink   Egress = "link"   // the guest carries them over its link
+)
+
+// check reports every value that is wrong whatever the host, and compiles the network rules.
+func (p Policy) check() (*network.Filter, error) {
+	rules := network.Rules{Allow: p.Allow, Deny: p.Deny, Resolve: p.Resolve, AllowCIDR: p.AllowCIDR}
+	filter, err := rules.Compile()
+	errs := []error{
+		err,
+		oneOf("--workspace-mode", p.WorkspaceMode, ReadWrite, ReadOnly),
+		oneOf("--network", p.Network, Filtered, Open),
+		oneOf("--egress", p.Egress, EgressAuto, EgressSocket, EgressRelay, EgressLink),
+	}
+	require := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf(format, args...))
+		}
+	}
+	require(p.Network != Open || len(p.Allow)+len(p.Deny)+len(p.Resolve)+len(p.AllowCIDR) == 0,
+		"--network open filters nothing, so --allow, --deny, --resolve and --allow-cidr would be ignored; drop one or the other")
+	require(p.Timeout >= 0, "--timeout %s is negative; give a time such as 90s or 10m", p.Timeout)
+	require(p.Memory == 0 || p.Memory >= MinMemory, "--memory of %d bytes is too little; give at least %dm", p.Memory, MinMemory>>20)
+	require(p.CPUs == 0 || p.CPUs >= MinCPUs && p.CPUs < 1<<16, "--cpus %v is out of range; give a number from %v to the engine's CPU count", p.CPUs, MinCPUs)
+	require(p.Pids == 0 || p.Pids >= MinPids && p.Pids <= 1<<22, "--pids %d is out of range; give a number from %d to %d", p.Pids, MinPids, 1<<22)
+	for _, variable := range p.Env {
+		name, _, _ := strings.Cut(variable, "=")
+		require(name != "" && !strings.ContainsAny(name, " \t\n") && !strings.Contains(variable, "\x00"), "--env %q is malformed; write NAME or NAME=VALUE", name)
+	}
+	require(!slices.Contains(slices.Concat(p.Write, p.Read, p.Protect, p.Hide), ""), "a path is empty; for the workspace write .")
+	return filter, errors.Join(errs...)
+}
+
+func oneOf[T ~string](flag string, value T, valid ...T) error {
+	if slices.Contains(valid, cmp.Or(value, valid[0])) {
+		return nil
+	}
+	return fmt.Errorf("%s %q is unknown; choose one of %v", flag, value, valid)
+}

@@ -1,0 +1,127 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/sbx/sbx/images"
+	"github.com/sbx/sbx/internal/link"
+	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/runtime"
+)
+
+const (
+	sentinelName = "sentinel"
+	// provingEntries is how many names stand for a folder across a VM.
+	provingEntries = 8
+)
+
+// prove has the guest check the boundary from inside, and checks the guest's view of the scratch folder.
+func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts, tunnel bool) (link.Reply, error) {
+	bootID, err := runtime.BootID()
+	if err != nil {
+		return link.Reply{}, err
+	}
+	setup := &link.Setup{
+		BootID:   bootID,
+		Sentinel: link.Sentinel{From: filepath.Join(mounts.GuestDir, sentinelName), To: filepath.Join(mounts.HomeDir, sentinelName)},
+		Pids:     b.Limits.Pids,
+		Tunnel:   tunnel,
+		Interfaces: map[runtime.Network]link.Interfaces{
+			runtime.RelayNetwork: link.OneIPv4Interface, runtime.OpenNetwork: link.AnyInterfaces,
+		}[b.Network],
+	}
+	sources := map[string]string{}
+	for _, m := range b.Mounts {
+		expected, err := expect(m, files)
+		if err != nil {
+			return link.Reply{}, err
+		}
+		setup.Mounts, sources[m.Target] = append(setup.Mounts, expected), m.Source
+	}
+
+	reply, err := ask(ctx, s.session, link.Request{Setup: setup})
+	if err != nil {
+		return reply, err
+	}
+	if source, ok := sources[reply.Unseen]; ok {
+		return reply, &runtime.UnseenError{Path: cmp.Or(source, reply.Unseen)}
+	}
+	if !takeSentinel(filepath.Join(b.scratch, mounts.ScratchHome), b.RunID) {
+		return reply, &runtime.UnseenError{Path: b.scratch}
+	}
+	return reply, nil
+}
+
+func expect(m mounts.Mount, files *mounts.Facts) (link.Mount, error) {
+	expected := link.Mount{Target: m.Target, ReadOnly: m.ReadOnly, Mask: m.Source == ""}
+	if expected.Mask {
+		return expected, nil
+	}
+	node := files.Lstat(m.Source)
+	if !node.Exists() {
+		return expected, fmt.Errorf("%s: %w", m.Source, node.Err)
+	}
+	id := mounts.IDOf(node)
+	expected.Device, expected.Inode, expected.ModTime = id.Device, id.Inode, node.ModTime().Unix()
+	// Every Linux machine has a /usr with the same names in it, so the host image goes by time.
+	if node.IsDir() && m.Origin != images.Origin {
+		if dir, err := os.Open(m.Source); err == nil {
+			expected.Entries, _ = dir.Readdirnames(provingEntries)
+			dir.Close()
+		}
+	}
+	return expected, nil
+}
+
+// takeSentinel removes the guest's copy of the sentinel and reports whether it was right.
+func takeSentinel(dir, want string) bool {
+	path := filepath.Join(dir, sentinelName)
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	got := make([]byte, len(want)+1)
+	_ = file.SetReadDeadline(time.Now()) // takes effect only if the guest left a FIFO
+	n, _ := file.Read(got)
+	return string(got[:n]) == want && os.Remove(path) == nil
+}
+
+// errNoGuest means that the guest ended, or never connected, before it had answered.
+var errNoGuest = errors.New("the sandbox's guest did not start")
+
+// ask sends a request that has one reply.
+func ask(ctx context.Context, session *link.Session, request link.Request) (link.Reply, error) {
+	defer context.AfterFunc(ctx, func() { session.Close() })()
+	stream, err := begin(session, request)
+	if err != nil {
+		return link.Reply{}, errNoGuest
+	}
+	defer stream.Close()
+	reply, err := link.Receive[link.Reply](stream, link.MaxGuestMessage)
+	switch {
+	case err != nil:
+		return reply, errNoGuest
+	case reply.Error != "":
+		return reply, runtime.Errorf(runtime.ErrUnsupported, "the engine did not build the sandbox that was asked for: %s", printableLine(reply.Error))
+	}
+	return reply, nil
+}
+
+// begin opens a stream with its request.
+func begin(session *link.Session, request link.Request) (net.Conn, error) {
+	stream, err := session.Open()
+	if err != nil {
+		return nil, err
+	}
+	request.Version = link.Version
+	return stream, link.Send(stream, request)
+}

@@ -1,0 +1,165 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/sbx/sbx/images"
+	"github.com/sbx/sbx/network"
+	"github.com/sbx/sbx/runtime"
+)
+
+// Run runs one command in a fresh sandbox and removes the sandbox.
+//
+// The Result is always complete. The error is sbx's own trouble, never the
+// command's status: a refusal, a failing engine, or ctx ending, which stops the
+// command as SIGTERM would. If only the teardown failed, the Result still holds
+// the command's status.
+func (r *Runner) Run(ctx context.Context, policy Policy, command Command) (Result, error) {
+	began, runID := time.Now(), runtime.NewRunID()
+	result, err := r.run(ctx, runID, policy, command)
+	result.Version, result.RunID, result.DurationMS = ResultVersion, runID, time.Since(began).Milliseconds()
+	if r.Backend != nil {
+		result.Backend = r.Backend.Name()
+	}
+	if err != nil {
+		result.Error = err.Error()
+	}
+	return result, err
+}
+
+func (r *Runner) run(ctx context.Context, runID string, policy Policy, command Command) (Result, error) {
+	startCtx, started := interruptible(ctx, command.Signals)
+	s, err := r.open(startCtx, runID, policy, command)
+	if signal := started(); signal != 0 {
+		if err = errors.New("interrupted before the command started"); s != nil {
+			s.hurry = true
+			err = errors.Join(err, s.close())
+		}
+		result := Failure(err)
+		result.signaled(int(signal))
+		return result, err
+	} else if err != nil {
+		return Failure(err), err
+	}
+
+	finishSweep := r.sweep()
+	defer finishSweep()
+	result, err := s.exec(ctx, command, policy.Timeout)
+	err = errors.Join(err, s.close())
+	result.Egress, result.Denied = s.egress, []network.Denial{}
+	if s.proxy != nil {
+		denied, unlisted := s.proxy.Denials()
+		result.Denied, result.DeniedUnlisted = append(result.Denied, denied...), unlisted
+	}
+	if len(s.screened) > 0 && result.Outcome == Exited && result.ExitCode != 0 {
+		fmt.Fprintf(r.notices(), "sbx: note: to guard credentials, nothing could be created or renamed directly in %q\n", s.screened)
+	}
+	return result, err
+}
+
+// interruptible returns a context that a stopping signal ends, until started is called and returns that signal.
+func interruptible(ctx context.Context, signals <-chan os.Signal) (_ context.Context, started func() syscall.Signal) {
+	ctx, cancel := context.WithCancel(ctx)
+	caught := make(chan syscall.Signal, 1)
+	go func() {
+		defer close(caught)
+		for {
+			select {
+			case signal := <-signals:
+				if stops(signal) {
+					caught <- signal.(syscall.Signal)
+					cancel()
+				}
+			case <-ctx.Done():
+			}
+			if ctx.Err() != nil {
+				return
+			}
+		}
+	}()
+	return ctx, func() syscall.Signal {
+		cancel()
+		return <-caught
+	}
+}
+
+// open returns a proven sandbox, trying one approach after another.
+func (r *Runner) open(ctx context.Context, runID string, policy Policy, command Command) (*sandbox, error) {
+	filter, err := policy.check()
+	if err := errors.Join(err, command.check(), r.check()); err != nil {
+		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
+	}
+	p := planning{runID: runID, policy: policy, command: command.Args[0]}
+	if p.approach, err = firstApproach(policy, filter); err != nil {
+		return nil, err
+	}
+	if p.engine, err = r.Backend.Probe(ctx); err != nil {
+		return nil, err
+	}
+	for first := true; ; first = false {
+		b, err := r.draw(ctx, &p)
+		if err != nil {
+			return nil, err
+		}
+		if first {
+			for _, notice := range b.layout.Notices {
+				fmt.Fprintln(r.notices(), "sbx:", notice)
+			}
+		}
+		s := &sandbox{egress: cmp.Or(string(p.egress), "none")}
+		if policy.Network == Open {
+			s.egress = string(Open)
+		}
+		if err = s.start(ctx, r.Backend, p, b, filter); err == nil {
+			return s, nil
+		}
+		s.hurry = true
+		if closeErr := s.close(); closeErr != nil || ctx.Err() != nil {
+			return nil, errors.Join(err, closeErr)
+		}
+		if p.approach, err = p.next(err, b); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *Runner) check() error {
+	if r.Backend == nil || r.Guest.path == "" {
+		return errors.New("a Runner needs a Backend and a Guest")
+	}
+	return nil
+}
+
+// draw gathers the facts for p's approach and plans it.
+func (r *Runner) draw(ctx context.Context, p *planning) (*blueprint, error) {
+	places, err := findFolders(r.Environ)
+	if err != nil {
+		return nil, err
+	}
+	if p.image != images.HostRef {
+		if p.root, err = r.Backend.Image(ctx, p.image, r.notices()); err != nil {
+			return nil, err
+		}
+	}
+	// sbx's folders come first, so that the planner finds them and masks them.
+	if err := os.MkdirAll(places.scratch, 0o700); err != nil {
+		return nil, runtime.Errorf(runtime.ErrUnavailable, "cannot make the scratch folder: %w; point SBX_SCRATCH at a writable one", err)
+	}
+	if _, err := os.Stat(r.Guest.path); err != nil {
+		return nil, runtime.Errorf(runtime.ErrInvalid, "the guest is missing: %w; put a build of sbx for Linux there", err)
+	}
+	if p.guest, err = images.CacheGuest(ctx, filepath.Join(places.cache, "guests"), r.Guest.path); err != nil {
+		return nil, runtime.Errorf(runtime.ErrUnavailable, "cannot copy the guest to %s: %w; free some space, or point XDG_CACHE_HOME elsewhere", places.cache, err)
+	}
+	if p.host, err = surveyHost(r.Environ, places, p.policy.Workspace); err != nil {
+		return nil, err
+	}
+	return p.draw()
+}

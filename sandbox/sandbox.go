@@ -1,0 +1,51 @@
+// Package sandbox runs a command that nobody trusts in a container that can
+// write only what was declared and reach only what was allowed.
+//
+// A Runner needs a backend, such as one from runtime/docker, and a Guest: the
+// Linux program that becomes PID 1 of each sandbox. Call Self first thing in main
+// to make your own program the guest, or name an sbx binary with GuestFile.
+package sandbox
+
+import (
+	"io"
+	"os"
+
+	"github.com/sbx/sbx/internal/guest"
+	"github.com/sbx/sbx/runtime"
+)
+
+// Runner starts sandboxes. It is safe for concurrent use.
+type Runner struct {
+	Backend runtime.Backend
+	Guest   Guest
+
+	// Environ is the host's environment, usually os.Environ(). It locates the home
+	// folder, credential stores, toolchains and sbx's own folders. A sandbox gets
+	// only its locale, TERM, and the names in Policy.Env.
+	Environ []string
+
+	// Notices gets sbx's own words, such as a pull's progress, in whole lines. Nil discards them.
+	Notices io.Writer
+}
+
+// Guest is a Linux program that can be PID 1 of a sandbox.
+type Guest struct{ path string }
+
+// Self returns the running program as a Guest. When the program was started as
+// one, Self does that job and never returns, so call it before main does anything else.
+// The program's package initialisers run inside every sandbox too.
+func Self() Guest {
+	guest.Main(os.Args)
+	return Guest{selfPath()}
+}
+
+// GuestFile returns a Linux build of sbx, of the same release as this package,
+// as a Guest. A program that does not run on Linux needs one.
+func GuestFile(path string) Guest { return Guest{path} }
+
+func (r *Runner) notices() io.Writer {
+	if r.Notices == nil {
+		return io.Discard
+	}
+	return r.Notices
+}

@@ -1,0 +1,117 @@
+package sandbox
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/runtime"
+)
+
+// abandonedMarker, in a scratch folder, hands a run to gc although its owner lives on.
+const abandonedMarker = "abandoned"
+
+// scratchName carries the labels of a scratch folder, so that it has them from
+// its first instant, even on a full disk.
+func scratchName(runID string, owner runtime.Owner) string {
+	return "sbx-" + runID + "." + owner.String()
+}
+
+func listScratch(root string) ([]runtime.Resource, error) {
+	entries, err := os.ReadDir(root)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var found []runtime.Resource
+	for _, entry := range entries {
+		name, owner, _ := strings.Cut(entry.Name(), ".")
+		labels := map[string]string{runtime.LabelRun: strings.TrimPrefix(name, "sbx-"), runtime.LabelOwner: owner}
+		resource, ours := runtime.Recognize(runtime.KindScratch, name, labels)
+		if !ours || !entry.IsDir() {
+			continue
+		}
+		// In a shared folder, another user's scratch is theirs to remove.
+		if info, err := entry.Info(); err == nil && (os.Geteuid() == 0 || int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()) {
+			resource.Name, resource.Active = filepath.Join(root, entry.Name()), info.ModTime()
+			found = append(found, resource)
+		}
+	}
+	return found, err
+}
+
+// fillScratch creates entries below dir, for user to own. dir itself stays private to the caller.
+func fillScratch(dir string, entries []mounts.Entry, user runtime.User) error {
+	made := map[string]bool{".": true}
+	var create func(mounts.Entry) error
+	create = func(entry mounts.Entry) (err error) {
+		if made[entry.Path] {
+			return nil
+		}
+		made[entry.Path] = true
+		if err := create(mounts.Entry{Path: filepath.Dir(entry.Path), Type: fs.ModeDir}); err != nil {
+			return err
+		}
+		path := filepath.Join(dir, entry.Path)
+		switch entry.Type {
+		case fs.ModeDir:
+			err = os.Mkdir(path, 0o755)
+		case fs.ModeSymlink:
+			err = os.Symlink(entry.Content, path)
+		default:
+			err = os.WriteFile(path, []byte(entry.Content), 0o644)
+		}
+		if err == nil && user.UID != os.Geteuid() {
+			err = os.Lchown(path, user.UID, user.GID)
+		}
+		return err
+	}
+	for _, entry := range entries {
+		if err := create(entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// removeScratch also removes what a command made hard to: folders with no
+// permissions, and nesting deeper than a path or the open-file limit allows.
+func removeScratch(dir string) error {
+	if os.RemoveAll(dir) == nil {
+		return nil
+	}
+	root, err := os.OpenRoot(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer root.Close()
+	prefix := runtime.NewRunID()
+	for queue, lifted := []string{"."}, 0; len(queue) > 0; queue = queue[1:] {
+		entries, _ := readDir(root, queue[0])
+		for _, entry := range entries {
+			if path := filepath.Join(queue[0], entry.Name()); entry.IsDir() {
+				lifted++
+				top := prefix + strconv.Itoa(lifted)
+				if root.Chmod(path, 0o700) == nil && root.Rename(path, top) == nil {
+					queue = append(queue, top)
+				}
+			}
+		}
+	}
+	return os.RemoveAll(dir)
+}
+
+func readDir(root *os.Root, name string) ([]fs.DirEntry, error) {
+	dir, err := root.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return dir.ReadDir(-1)
+}

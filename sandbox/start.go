@@ -1,0 +1,220 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sbx/sbx/internal/link"
+	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/network"
+	"github.com/sbx/sbx/runtime"
+)
+
+const (
+	// guestTimeout is how long a started guest may take to connect and prove the boundary.
+	guestTimeout = time.Minute
+	// inquestTimeout bounds the question to the engine of why a guest ended.
+	inquestTimeout = 3 * time.Second
+	// hastyTeardown bounds the teardown of an interrupted run. gc does the rest.
+	hastyTeardown = 5 * time.Second
+)
+
+// sandbox is a running guest and all that serves it.
+type sandbox struct {
+	session  *link.Session
+	instance runtime.Instance
+	proxy    *network.Proxy // nil when nothing is allowed
+	egress   string
+	dir      string
+	env      environ
+	screened []string
+
+	breached context.Context // done, with the cause, once the boundary no longer holds
+	breach   context.CancelCauseFunc
+	hurry    bool // the caller was interrupted and is waiting
+	undo     undoStack
+}
+
+// close ends the sandbox and removes all of it.
+func (s *sandbox) close() error {
+	if err := s.undo.unwind(); err != nil {
+		return runtime.Errorf(runtime.ErrUnavailable, "%w; `sbx gc` removes what is left", err)
+	}
+	return nil
+}
+
+// start builds the sandbox of a blueprint. The caller closes s, even after an error.
+func (s *sandbox) start(ctx context.Context, backend runtime.Backend, p planning, b *blueprint, filter *network.Filter) error {
+	s.breached, s.breach = context.WithCancelCause(context.Background())
+	s.dir, s.screened = p.host.workspace, b.layout.Screened
+	s.undo.push(func() error { return s.remove(backend, b) })
+	if err := makeScratch(b, p); err != nil {
+		return runtime.Errorf(runtime.ErrUnavailable, "cannot prepare the scratch folder: %w; free some space, or point SBX_SCRATCH elsewhere", err)
+	}
+	s.heartbeat(b.scratch)
+	s.watch(b.layout.Watch, p.host.files)
+
+	var socket *link.Socket
+	var err error
+	if b.LinkSocket {
+		if socket, err = link.Listen(filepath.Join(b.scratch, mounts.ScratchGuest, linkSocketName)); err != nil {
+			return runtime.Errorf(errNoGuest, "the scratch folder cannot hold a socket: %w", err)
+		}
+		s.undo.pushClose(socket)
+	}
+	s.instance, err = backend.Start(ctx, &b.Plan)
+	if s.instance.Link != nil {
+		s.undo.pushClose(s.instance.Link)
+	}
+	if s.instance.Relay != nil {
+		s.undo.pushClose(s.instance.Relay.Link)
+	}
+	if err != nil {
+		return err
+	}
+
+	guestCtx, cancel := context.WithTimeout(ctx, guestTimeout)
+	defer cancel()
+	proxy, err := s.connect(guestCtx, socket, p, b, filter)
+	if errors.Is(err, errNoGuest) && ctx.Err() == nil {
+		return runtime.Errorf(runtime.ErrUnavailable, "%w: %s", errNoGuest, s.inquest().Detail)
+	}
+	if s.env = b.env; proxy.IsValid() {
+		s.env = append(s.env, proxyEnv(proxy)...)
+	}
+	s.env = append(s.env, p.host.env.fill(p.policy.Env)...).settled()
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+func makeScratch(b *blueprint, p planning) error {
+	if err := os.MkdirAll(b.scratch, 0o700); err != nil {
+		return err
+	}
+	sentinel := mounts.Entry{Path: filepath.Join(mounts.ScratchGuest, sentinelName), Content: b.RunID}
+	if err := fillScratch(b.scratch, append(b.layout.Scratch, sentinel), p.host.account.User); err != nil {
+		return err
+	}
+	return p.guest.Install(filepath.Join(b.scratch, mounts.ScratchGuest))
+}
+
+func (s *sandbox) remove(backend runtime.Backend, b *blueprint) error {
+	ctx := context.Background()
+	if s.hurry {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, hastyTeardown)
+		defer cancel()
+	}
+	scratch := runtime.Resource{Kind: runtime.KindScratch, Name: b.scratch, RunID: b.RunID}
+	_, err := removeRuns(ctx, backend, append(slices.Clip(s.instance.Resources), scratch))
+	return err
+}
+
+// connect opens the link, proves the boundary and starts egress. It returns the proxy's address inside, if any.
+func (s *sandbox) connect(ctx context.Context, socket *link.Socket, p planning, b *blueprint, filter *network.Filter) (proxy netip.AddrPort, err error) {
+	conn, remote := s.instance.Link, p.engine.Remote
+	var inside *net.TCPListener
+	if socket != nil {
+		if conn, inside, err = s.accept(ctx, socket); err != nil {
+			return proxy, errNoGuest
+		}
+		if remote = false; inside != nil {
+			s.undo.pushClose(inside)
+		}
+	}
+	if s.session, err = link.Host(conn, remote); err != nil {
+		return proxy, err
+	}
+	s.undo.pushClose(s.session)
+	reply, err := s.prove(ctx, b, p.host.files, p.egress == EgressLink)
+	if err != nil {
+		return proxy, err
+	}
+
+	switch p.egress {
+	case EgressSocket:
+		if inside == nil {
+			return proxy, errNoGuest
+		}
+		s.startProxy(filter, "").Serve(inside)
+		return inside.Addr().(*net.TCPAddr).AddrPort(), nil
+	case EgressLink:
+		s.startProxy(filter, "").Serve(link.Tunnels(s.session))
+		return reply.Proxy, nil
+	case EgressRelay:
+		return s.startRelay(ctx, filter, p.engine.Remote)
+	default:
+		return proxy, nil
+	}
+}
+
+// accept waits for the guest to connect, or to end without having done so.
+func (s *sandbox) accept(ctx context.Context, socket *link.Socket) (io.ReadWriteCloser, *net.TCPListener, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	watching := make(chan struct{})
+	go func() {
+		defer close(watching)
+		defer cancel()
+		select {
+		case <-time.After(100 * time.Millisecond): // a healthy guest needs no call to the engine
+			s.instance.Wait(ctx)
+		case <-ctx.Done():
+		}
+	}()
+	conn, listener, err := socket.Accept(ctx)
+	cancel()
+	<-watching
+	return conn, listener, err
+}
+
+func (s *sandbox) inquest() runtime.Ending {
+	ctx, cancel := context.WithTimeout(context.Background(), inquestTimeout)
+	defer cancel()
+	ending := s.instance.Wait(ctx)
+	ending.Detail = cmp.Or(ending.Detail, "the engine gives no reason")
+	return ending
+}
+
+func (s *sandbox) startProxy(filter *network.Filter, secret string) *network.Proxy {
+	s.proxy = network.NewProxy(network.Config{Filter: filter, Secret: secret})
+	s.undo.pushClose(s.proxy)
+	return s.proxy
+}
+
+// startRelay returns once the relay listens and has a working way to the proxy.
+func (s *sandbox) startRelay(ctx context.Context, filter *network.Filter, remote bool) (netip.AddrPort, error) {
+	relay := s.instance.Relay
+	session, err := link.Host(relay.Link, remote)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	request := &link.Relay{Listen: relay.Inside, Secret: rand.Text()}
+	proxy := s.startProxy(filter, request.Secret)
+	proxy.Serve(link.Tunnels(session))
+	if relay.Gateway.IsValid() {
+		// This fails if the engine is on another machine, and then tunnels ride the relay's link.
+		if listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(relay.Gateway, 0))); err == nil {
+			request.Proxy = listener.Addr().(*net.TCPAddr).AddrPort()
+			proxy.Serve(listener)
+		}
+	}
+	reply, err := ask(ctx, session, link.Request{Relay: request})
+	if errors.Is(err, errNoGuest) {
+		err = runtime.Errorf(runtime.ErrUnavailable, "the relay did not start; try --egress link")
+	}
+	go func() { // ends when the proxy closes the session
+		<-session.CloseChan()
+		s.breach(errRelayLost)
+	}()
+	return reply.Proxy, err
+}
+
+var errRelayLost = runtime.Errorf(runtime.ErrUnavailable, "the run was ended because its relay stopped")
