@@ -49,6 +49,7 @@ type Resource struct {
 	RunID   string    `json:"run_id"`
 	Owner   Owner     `json:"-"`
 	Running bool      `json:"-"`
+	Leaving bool      `json:"-"` // its link was closed, so it should be going by itself
 	Active  time.Time `json:"-"` // the last known sign of life
 }
 

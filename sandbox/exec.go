@@ -46,6 +46,7 @@ func (s *sandbox) exec(ctx context.Context, command Command, timeout time.Durati
 	}
 	v := &supervision{process: p, grace: cmp.Or(command.Grace, DefaultGrace)}
 	s.supervise(ctx, v, command, timeout)
+	s.quiet = v.exit != nil
 	result, err := s.conclude(v, command.Args[0])
 	if ctx.Err() != nil && v.stopping {
 		err = errors.Join(context.Cause(ctx), err)

@@ -78,6 +78,14 @@ func fillScratch(dir string, entries []mounts.Entry, user runtime.User) error {
 	return nil
 }
 
+// emptyScratch gives removeScratch a head start. It keeps the folder, which marks a run that may have resources.
+func emptyScratch(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		_ = os.RemoveAll(filepath.Join(dir, entry.Name()))
+	}
+}
+
 // removeScratch also removes what a command made hard to: folders with no
 // permissions, and nesting deeper than a path or the open-file limit allows.
 func removeScratch(dir string) error {

@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/sbx/sbx/internal/link"
@@ -41,6 +40,7 @@ type sandbox struct {
 	breached context.Context // done, with the cause, once the boundary no longer holds
 	breach   context.CancelCauseFunc
 	hurry    bool // the caller was interrupted and is waiting
+	quiet    bool // every process but the guest is known to have ended
 	undo     undoStack
 }
 
@@ -113,8 +113,15 @@ func (s *sandbox) remove(backend runtime.Backend, b *blueprint) error {
 		ctx, cancel = context.WithTimeout(ctx, hastyTeardown)
 		defer cancel()
 	}
-	scratch := runtime.Resource{Kind: runtime.KindScratch, Name: b.scratch, RunID: b.RunID}
-	_, err := removeRuns(ctx, backend, append(slices.Clip(s.instance.Resources), scratch))
+	resources := []runtime.Resource{{Kind: runtime.KindScratch, Name: b.scratch, RunID: b.RunID}}
+	for _, resource := range s.instance.Resources {
+		resource.Leaving = s.session != nil
+		resources = append(resources, resource)
+	}
+	if s.quiet {
+		emptyScratch(b.scratch) // while the engine removes the container
+	}
+	_, err := removeRuns(ctx, backend, resources)
 	return err
 }
 

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -13,6 +14,9 @@ import (
 
 	"github.com/sbx/sbx/runtime"
 )
+
+// leavingTime is how long a container may take to go by itself before it is killed.
+const leavingTime = 500 * time.Millisecond
 
 // List implements runtime.Backend.
 func (b *Backend) List(ctx context.Context) ([]runtime.Resource, error) {
@@ -89,15 +93,26 @@ func (b *Backend) remove(ctx context.Context, resource runtime.Resource) error {
 	case runtime.KindVolume:
 		return b.client.VolumeRemove(ctx, resource.Name, false)
 	}
-	err := b.client.ContainerRemove(ctx, resource.Name, container.RemoveOptions{Force: true, RemoveVolumes: true})
-	if !errdefs.IsConflict(err) || !strings.Contains(err.Error(), "in progress") {
-		return err
+	if resource.Leaving { // waiting is a fifth faster than killing
+		patience, cancel := context.WithTimeout(ctx, leavingTime)
+		defer cancel()
+		if err := b.awaitRemoval(patience, resource.Name); err == nil || errdefs.IsNotFound(err) {
+			return nil
+		}
 	}
-	removed, failed := b.client.ContainerWait(ctx, resource.Name, container.WaitConditionRemoved)
+	err := b.client.ContainerRemove(ctx, resource.Name, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	if errdefs.IsConflict(err) && strings.Contains(err.Error(), "in progress") {
+		return b.awaitRemoval(ctx, resource.Name)
+	}
+	return err
+}
+
+func (b *Backend) awaitRemoval(ctx context.Context, name string) error {
+	removed, failed := b.client.ContainerWait(ctx, name, container.WaitConditionRemoved)
 	select {
 	case status := <-removed:
 		if status.Error != nil {
-			return err
+			return errors.New(status.Error.Message)
 		}
 		return nil
 	case err := <-failed:
