@@ -26,6 +26,25 @@ const (
 
 // Garbage returns what GC would remove.
 func (r *Runner) Garbage(ctx context.Context) ([]runtime.Resource, error) {
+	suspects, err := r.listGarbage(ctx)
+	if err != nil || len(suspects) == 0 {
+		return nil, err
+	}
+	dead, wait := map[string]bool{}, time.Duration(0)
+	for _, suspect := range suspects {
+		dead[suspect.RunID] = true
+		wait = max(wait, settleTime-time.Since(suspect.Active))
+	}
+	select {
+	case <-time.After(min(wait, settleTime)):
+	case <-ctx.Done():
+	}
+	// A second look drops the runs that ended cleanly during the first, and finds what was still being created.
+	garbage, err := r.listGarbage(ctx)
+	return slices.DeleteFunc(garbage, func(resource runtime.Resource) bool { return !dead[resource.RunID] }), err
+}
+
+func (r *Runner) listGarbage(ctx context.Context) ([]runtime.Resource, error) {
 	resources, err := r.Backend.List(ctx)
 	if err != nil {
 		return nil, err
@@ -76,18 +95,8 @@ func chooseGarbage(resources []runtime.Resource, now time.Time, check func(runti
 // owner is gone, and returns what it removed. It is safe beside runs and other GCs.
 func (r *Runner) GC(ctx context.Context) (removed []runtime.Resource, err error) {
 	garbage, err := r.Garbage(ctx)
-	if err != nil || len(garbage) == 0 {
+	if err != nil {
 		return nil, err
-	}
-	youngest := slices.MaxFunc(garbage, func(a, b runtime.Resource) int { return a.Active.Compare(b.Active) })
-	if wait := settleTime - time.Since(youngest.Active); wait > 0 {
-		select {
-		case <-time.After(min(wait, settleTime)):
-		case <-ctx.Done():
-		}
-		if garbage, err = r.Garbage(ctx); err != nil {
-			return nil, err
-		}
 	}
 	return removeRuns(ctx, r.Backend, garbage)
 }
@@ -133,7 +142,7 @@ func (r *Runner) sweep() (finish func()) {
 			}
 		}
 		// A run that crashed a moment ago may still gain a container; leave it its scratch as a sign.
-		garbage, _ := r.Garbage(ctx)
+		garbage, _ := r.listGarbage(ctx)
 		_, _ = removeRuns(ctx, r.Backend, slices.DeleteFunc(garbage, func(resource runtime.Resource) bool {
 			return resource.Kind == runtime.KindScratch && time.Since(resource.Active) < settleTime
 		}))

@@ -100,12 +100,14 @@ func workerSpec(plan *runtime.Plan, found *daemon) (spec, error) {
 	case runtime.OpenNetwork:
 		s.HostConfig.NetworkMode = network.NetworkBridge
 	}
+	s.HostConfig.Tmpfs = map[string]string{}
 	for _, m := range plan.Mounts {
-		translated := mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly}
 		if m.Source == "" {
-			translated.Type, translated.TmpfsOptions = mount.TypeTmpfs, &mount.TmpfsOptions{Mode: 0o555}
+			// runc gives a tmpfs the mode of the folder that it covers, so it needs that folder's owner too.
+			s.HostConfig.Tmpfs[m.Target] = fmt.Sprintf("ro,noexec,nosuid,nodev,mode=555,uid=%d,gid=%d", plan.User.UID, plan.User.GID)
+			continue
 		}
-		s.HostConfig.Mounts = append(s.HostConfig.Mounts, translated)
+		s.HostConfig.Mounts = append(s.HostConfig.Mounts, mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})
 	}
 	return s, s.sealVolumes(plan)
 }

@@ -1,0 +1,37 @@
+version: "2"
+
+run:
+  build-tags: [engine]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - errorlint
+    - gocritic
+    - intrange
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+  settings:
+    gocritic:
+      disabled-checks: [appendAssign, exitAfterDefer]
+    misspell:
+      locale: ""
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/sbx/sbx]
+
+issues:
+  max-same-issues: 0
+  max-issues-per-linter: 0

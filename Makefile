@@ -1,0 +1,53 @@
+# The tests start engines in namespaces of their own, which takes root.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
+TOOLS := $(CURDIR)/.tools
+LINT := $(TOOLS)/golangci-lint
+LINT_VERSION := v2.15.0
+
+TEST_PACKAGES := busybox-static curl gcc iproute2 iptables libc6-dev musl util-linux
+# Debian's engine, unless the machine has one.
+TEST_PACKAGES += $(if $(wildcard /usr/bin/dockerd),,docker.io docker-compose)
+BENCH_PACKAGES := bubblewrap ripgrep socat
+
+# install installs those of the Debian packages $(1) that are missing.
+install = dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | grep -qvx installed || exit 0; \
+	$(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1)
+
+.PHONY: build test quick lint deps bench fuzz
+
+build:
+	go build -o bin/ ./cmd/sbx
+
+test: deps lint
+	go test -race $$(go list ./... | grep -v /e2e)
+	$(SUDO) go test -race -count 1 -timeout 18m -parallel 4 ./e2e
+
+# Only what needs neither an engine nor root.
+quick:
+	go test -short ./...
+
+lint: $(LINT)
+	go build ./...
+	go vet -tags engine ./...
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sbx
+	GOOS=windows go build -o /dev/null ./cmd/sbx
+	$(LINT) run
+
+$(LINT):
+	GOBIN=$(TOOLS) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+deps:
+	@$(call install,$(TEST_PACKAGES))
+
+bench: deps $(TOOLS)/node_modules/.bin/srt
+	@$(call install,$(BENCH_PACKAGES))
+	$(SUDO) env "PATH=$$PATH:$(TOOLS)/node_modules/.bin" go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./e2e
+
+$(TOOLS)/node_modules/.bin/srt:
+	npm install --no-save --prefix $(TOOLS) @anthropic-ai/sandbox-runtime@0.0.78
+
+FUZZ_TIME := 30s
+fuzz:
+	@grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZ_TIME) "$$(dirname "$$file")" || exit 1; \
+	done

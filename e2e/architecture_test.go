@@ -1,0 +1,66 @@
+//go:build linux
+
+package e2e
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/sbx/sbx/"
+
+// layers lists the packages from the top. Imports run down or sideways, never up.
+var layers = [][]string{
+	{"e2e", "e2e/testbed", "e2e/fixtures"},
+	{"cmd/sbx"},
+	{"internal/cli"},
+	{"backends"},
+	{"sandbox"},
+	{"runtime/docker"},
+	{"runtime", "runtime/runtimetest", "runtime/runtimetest/probe"},
+	{"internal/guest"},
+	{"relay"},
+	{"mounts", "network", "images", "internal/link"},
+}
+
+// confined names imports that only some packages may have.
+var confined = []struct {
+	prefix string
+	to     []string
+	why    string
+}{
+	{"github.com/docker/docker/", []string{"runtime/docker"}, "its successor has another module path"},
+	{"github.com/docker/cli/", []string{"runtime/docker"}, "a backend is the only importer of its SDK"},
+	{module + "runtime/docker", []string{"backends"}, "a program links only the backends that it uses"},
+	{"github.com/elazarl/goproxy", []string{"network"}, "its defaults are unsafe, and are overridden in one place"},
+	{"github.com/spf13/cobra", []string{"internal/cli"}, "the library has no flags"},
+}
+
+func TestImports(t *testing.T) {
+	out, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	layerOf := func(path string) int {
+		return slices.IndexFunc(layers, func(layer []string) bool { return slices.Contains(layer, strings.TrimPrefix(path, module)) })
+	}
+	for line := range strings.Lines(string(out)) {
+		fields := strings.Fields(line)
+		pkg := strings.TrimPrefix(fields[0], module)
+		if layerOf(pkg) < 0 {
+			t.Errorf("%s is in no layer", pkg)
+		}
+		for _, imported := range fields[1:] {
+			if strings.HasPrefix(imported, module) && layerOf(imported) < layerOf(pkg) {
+				t.Errorf("%s imports %s, which is above it", pkg, imported)
+			}
+			for _, rule := range confined {
+				if strings.HasPrefix(imported, rule.prefix) && !slices.Contains(rule.to, pkg) && layerOf(pkg) > 0 {
+					t.Errorf("%s must not import %s: %s", pkg, imported, rule.why)
+				}
+			}
+		}
+	}
+}
