@@ -14,15 +14,21 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/client"
+
 	"github.com/sbx/sbx/e2e/testbed"
 	"github.com/sbx/sbx/runtime/runtimetest"
 )
 
-// contestant is a whole process to be timed.
+// contestant is a whole process to be timed, or a call in this one.
 type contestant struct {
 	name string
 	args []string
+	call func() error
 }
+
+func process(name string, args ...string) contestant { return contestant{name: name, args: args} }
 
 // track times contestants side by side and prints ratios.
 type track struct {
@@ -60,14 +66,26 @@ func (t *track) race(rounds int, contestants ...contestant) map[string]time.Dura
 
 func (t *track) time(c contestant) time.Duration {
 	var stderr strings.Builder
-	cmd := exec.Command(c.args[0], c.args[1:]...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = t.dir, t.env, io.Discard, &stderr // Discard is fed through a pipe
-	time.Sleep(50 * time.Millisecond)                                            // the kernel finishes the last one's teardown
+	if c.call == nil {
+		cmd := exec.Command(c.args[0], c.args[1:]...)
+		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = t.dir, t.env, drain{}, &stderr
+		c.call = cmd.Run
+	}
+	time.Sleep(50 * time.Millisecond) // the kernel finishes the last one's teardown
 	began := time.Now()
-	if err := cmd.Run(); err != nil {
+	if err := c.call(); err != nil {
 		t.Fatalf("%s: %v\n%s", c.name, err, &stderr)
 	}
 	return time.Since(began)
+}
+
+// drain reads a pipe in pieces as large as cat's, where io.Discard's would be the bottleneck.
+type drain struct{}
+
+func (drain) Write(p []byte) (int, error) { return len(p), nil }
+
+func (d drain) ReadFrom(r io.Reader) (int64, error) {
+	return io.CopyBuffer(struct{ io.Writer }{d}, struct{ io.Reader }{r}, make([]byte, 128<<10))
 }
 
 // compare adds a row. A target of 0 is for a peer that is only shown.
@@ -82,7 +100,7 @@ func (t *track) compare(medians map[string]time.Duration, ours, peer contestant,
 }
 
 func sbxRun(name string, args ...string) contestant {
-	return contestant{name, slices.Concat([]string{bed.Bin("sbx"), "run", "--allow", "a.test"}, args)}
+	return process(name, slices.Concat([]string{bed.Bin("sbx"), "run", "--allow", "a.test"}, args)...)
 }
 
 // srt is Anthropic's sandbox runtime with an allowlist. `make bench` installs it.
@@ -91,7 +109,7 @@ func (t *track) srt() contestant {
 	if err := os.WriteFile(t.dir+"/../srt.json", []byte(settings), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	return contestant{"srt", []string{"srt", "--settings", t.dir + "/../srt.json", "true"}}
+	return process("srt", "srt", "--settings", t.dir+"/../srt.json", "true")
 }
 
 func BenchmarkDocker(b *testing.B) {
@@ -103,27 +121,51 @@ func BenchmarkDocker(b *testing.B) {
 	image := testbed.Images.Busybox
 
 	socket, relay := sbxRun("socket start", "true"), sbxRun("relay start", "--egress", "relay", "true")
-	plain := contestant{"docker run", strings.Fields(worker + " --network none " + image + " true")}
-	script := contestant{"scripted relay", []string{"sh", "-ec", fmt.Sprintf(`
+	plain := process("docker run", strings.Fields(worker+" --network none "+image+" true")...)
+	script := process("scripted relay", "sh", "-ec", fmt.Sprintf(`
 		docker network create --internal bench
 		docker run --detach --name bench %[1]s --pids-limit 64 %[3]s sleep 60
 		docker network connect bench bench
 		%[2]s --network bench %[3]s true
 		docker rm --force bench
-		docker network rm bench`, hardened, worker, image)}}
+		docker network rm bench`, hardened, worker, image))
 	srt := t.srt()
-	medians := t.race(31, socket, plain, srt, relay, script)
+	floor := engineFloor(b, d)
+	medians := t.race(31, socket, plain, srt, floor, relay, script)
 	t.compare(medians, socket, plain, 2)
 	t.compare(medians, socket, srt, 3)
 	t.compare(medians, socket, script, 10)
 	t.compare(medians, relay, script, 1.5)
+	t.compare(medians, socket, floor, 0)
 
 	const gibibyte = " dd if=/dev/zero bs=1M count=1024"
 	bulk := sbxRun("1 GiB of stdout", strings.Fields("--image "+image+gibibyte)...)
 	// Docker's default, which also writes the output to a log as JSON, is many times slower still.
-	unlogged := contestant{"docker run, no log", strings.Fields(worker + " --network none --log-driver none " + image + gibibyte)}
+	unlogged := process("docker run, no log", strings.Fields(worker+" --network none --log-driver none "+image+gibibyte)...)
 	t.compare(t.race(5, bulk, unlogged), bulk, unlogged, 2)
 	t.memory()
+}
+
+// engineFloor is the least that any client can cost: create, start and removal of
+// a container with no network, mounts or output, with no process to start for it.
+func engineFloor(b *testing.B, d *testbed.Docker) contestant {
+	api, err := client.NewClientWithOpts(client.WithHost("unix://"+d.Socket), client.WithAPIVersionNegotiation())
+	if err != nil {
+		b.Fatal(err)
+	}
+	return contestant{name: "bare API calls", call: func() error {
+		created, err := api.ContainerCreate(b.Context(),
+			&container.Config{Image: testbed.Images.Busybox, Cmd: []string{"true"}, NetworkDisabled: true},
+			&container.HostConfig{AutoRemove: true, ReadonlyRootfs: true, LogConfig: container.LogConfig{Type: "none"}}, nil, nil, "")
+		if err != nil {
+			return err
+		}
+		removed, _ := api.ContainerWait(b.Context(), created.ID, container.WaitConditionRemoved)
+		if err = api.ContainerStart(b.Context(), created.ID, container.StartOptions{}); err == nil {
+			<-removed
+		}
+		return err
+	}}
 }
 
 // memory adds the peaks of sbx and its guest, read while both still run.

@@ -98,8 +98,8 @@ func (s *survey) omit(paths ...string) {
 	}
 }
 
-func (s *survey) visible(real string) bool {
-	return withinAny(real, s.roots) || withinAny(real, s.Shown)
+func (s *survey) visible(path string) bool {
+	return withinAny(path, s.roots) || withinAny(path, s.Shown)
 }
 
 func withinAny(path string, dirs []string) bool {

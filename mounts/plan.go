@@ -148,7 +148,7 @@ func (p *planner) placeHarmless() {
 // placeAliases repeats a tree at the path that the user gave, where that leads
 // through a symlink which the sandbox does not have.
 func (p *planner) placeAliases() {
-	real := maps.Clone(p.points)
+	original := maps.Clone(p.points)
 	byPath := slices.SortedFunc(slices.Values(p.rules), func(a, b rule) int { return strings.Compare(a.Path, b.Path) })
 	for _, r := range byPath {
 		if r.Access > Read || len(r.Links) == 0 || p.shown[r.Real].Access == 0 || p.access(r.Real) == Hide ||
@@ -158,7 +158,7 @@ func (p *planner) placeAliases() {
 		if _, covered := nearest(p.points, r.Path); covered {
 			continue
 		}
-		for path, pt := range real {
+		for path, pt := range original {
 			if Within(path, r.Real) {
 				pt.Target = r.Path + strings.TrimPrefix(path, r.Real)
 				p.points[pt.Target] = pt

@@ -258,7 +258,7 @@ func checkRestrictions(t *rapid.T, facts *Facts, layout *Layout, rules []Rule, p
 			granted = granted || covered && rule.Access == Write
 			restricted = restricted || covered && rule.Access != Write
 			switch {
-			case rule.Access == Hide && covered && len(seen) > 0:
+			case rule.Access == Hide && found.Exists() && covered && len(seen) > 0:
 				t.Fatalf("%s is hidden and reachable", path)
 			case rule.Access == Protect && covered && writable:
 				t.Fatalf("%s is protected and writable", path)

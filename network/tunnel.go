@@ -24,7 +24,7 @@ func (p *Proxy) connect(requested string, ctx *goproxy.ProxyCtx) (*goproxy.Conne
 		origin, err = p.dial(ctx.Req.Context(), target)
 	}
 	if err != nil {
-		ctx.Resp = p.failure(ctx.Req, err) //nolint:bodyclose // goproxy sends and closes it
+		ctx.Resp = p.failure(ctx.Req, err)
 		return goproxy.RejectConnect, requested
 	}
 	x := exchangeOf(ctx.Req)

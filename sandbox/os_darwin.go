@@ -17,8 +17,8 @@ const holdFlags = unix.O_EVTONLY | unix.O_SYMLINK | unix.O_NONBLOCK
 // selfPath names the Linux build that lies beside the running program, as in sbx-linux-arm64.
 func selfPath() string {
 	path, _ := os.Executable()
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		path = real
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
 	}
 	return path + "-linux-" + goruntime.GOARCH
 }

@@ -154,9 +154,9 @@ func (p planning) surveyHostImage(rules []mounts.Rule) images.Host {
 	request := images.HostRequest{Getenv: h.env.get, Home: h.files.Resolve(h.home).Real, Command: p.command, Controlled: []string{h.workspace}}
 	for _, rule := range rules {
 		if rule.Access == mounts.Write || rule.Access == mounts.Read {
-			real := h.files.Resolve(rule.Path).Real
-			if request.Shown = append(request.Shown, real); rule.Access == mounts.Write {
-				request.Controlled = append(request.Controlled, real)
+			path := h.files.Resolve(rule.Path).Real
+			if request.Shown = append(request.Shown, path); rule.Access == mounts.Write {
+				request.Controlled = append(request.Controlled, path)
 			}
 		}
 	}

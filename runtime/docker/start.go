@@ -144,7 +144,7 @@ func (b *Backend) sawOOM(ctx context.Context, name string) bool {
 			if message.Actor.Attributes["name"] == name {
 				return message.Action == events.ActionOOM
 			}
-		case <-failed:
+		case <-failed: //nolint:errcheck // no record is no evidence
 			return false
 		}
 	}

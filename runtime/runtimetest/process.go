@@ -90,9 +90,7 @@ var processCases = []testCase{
 	}},
 
 	{"environment", func(w *World) {
-		for _, variable := range []string{"LANG=C.UTF-8", "TERM=dumb", "TOKEN=hush-token", "ASKED=hush-asked", "HTTPS_PROXY=http://hush.test:1", "no_proxy=hush"} {
-			w.Env = append(w.Env, variable)
-		}
+		w.Env = append(w.Env, "LANG=C.UTF-8", "TERM=dumb", "TOKEN=hush-token", "ASKED=hush-asked", "HTTPS_PROXY=http://hush.test:1", "no_proxy=hush")
 		w.Write("~/.docker/config.json", `{"proxies": {"default": {"httpProxy": "http://hush.test:1"}}}`)
 		flags := []string{"-e", "ASKED", "-e", "GIVEN=a=b, c", "-e", "UNSET", "-e", "EMPTY="}
 		env := slices.DeleteFunc(lines(w.Clean(w.Run(append(flags, "env")...))), func(v string) bool { return strings.HasPrefix(v, "PATH=") })
