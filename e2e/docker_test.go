@@ -36,6 +36,7 @@ func tell(t *testing.T, d *testbed.Docker, stories map[string]story) {
 func TestDocker(t *testing.T) {
 	tell(t, bed.StartDocker(t, testbed.DockerOptions{}), map[string]story{
 		"relay topology":      relayTopology,
+		"engine socket":       engineSocket,
 		"relay killed":        relayKilled,
 		"container killed":    containerKilled,
 		"gc by label":         gcByLabel,
@@ -80,6 +81,15 @@ func relayTopology(w *runtimetest.World, d *testbed.Docker) {
 		w.Contains(string(answer), http.StatusText(http.StatusProxyAuthRequired))
 	}
 	w.Clean(r.Finish())
+}
+
+func engineSocket(w *runtimetest.World, d *testbed.Docker) {
+	w.Mkdir("../run")
+	w.Must(os.Link(d.Socket, w.Path("../run/engine.sock")))
+	ping := []string{"--read", "../run", "curl", "-s", "--unix-socket", "../run/engine.sock", "docker/_ping"}
+	w.Equal("a socket that sbx does not know", w.Run(ping...).Stdout, "OK")
+	w.Setenv("DOCKER_HOST", "unix://"+w.Path("../run/engine.sock"))
+	w.Equal("the engine's socket", w.Run(ping...).Stdout, "")
 }
 
 func relayKilled(w *runtimetest.World, d *testbed.Docker) {

@@ -18,6 +18,8 @@ import (
 const (
 	// killWait is how long a killed command may take to be reported before its link is cut.
 	killWait = 2 * time.Second
+	// stallLimit is how long a guest may keep the host waiting for the output of a command that has ended.
+	stallLimit = 30 * time.Second
 	// sigKill is Linux's number, which is what the guest reports.
 	sigKill = 9
 )
@@ -55,7 +57,8 @@ func (s *sandbox) exec(ctx context.Context, command Command, timeout time.Durati
 }
 
 func (s *sandbox) supervise(ctx context.Context, v *supervision, command Command, timeout time.Duration) {
-	var deadline <-chan time.Time
+	var deadline, stallCheck <-chan time.Time
+	var received int64
 	if timeout > 0 {
 		deadline = time.After(timeout)
 	}
@@ -67,7 +70,12 @@ func (s *sandbox) supervise(ctx context.Context, v *supervision, command Command
 	for {
 		select {
 		case exit := <-v.exited:
-			v.exit, deadline, breached = &exit, nil, nil
+			v.exit, deadline, breached, stallCheck = &exit, nil, nil, time.Tick(stallLimit)
+		case <-stallCheck:
+			if v.writing.Load() == 0 && v.received.Load() == received {
+				s.session.Close()
+			}
+			received = v.received.Load()
 		case <-v.done:
 			if len(v.exited) == 0 {
 				return

@@ -73,7 +73,8 @@ func (p planning) draw() (*blueprint, error) {
 	}
 	b.layout.Scratch = append(b.layout.Scratch, extras...)
 	b.Mounts = b.layout.Mounts
-	b.env = slices.Concat(b.env, h.env.inherited(), []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
+	// An image knows which locales it has, so its own wins.
+	b.env = slices.Concat(h.env.inherited(), b.env, []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
 	return b, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/sbx/sbx/internal/link"
@@ -16,6 +17,9 @@ type process struct {
 	orders chan link.Control
 	exited chan link.Exit // gets the status, if it arrives
 	done   chan struct{}  // closed when the streams have ended and the output is delivered
+
+	writing  atomic.Int32 // how many outputs wait for their reader
+	received atomic.Int64 // bytes
 
 	drained     bool // valid after done
 	writeErrors [3]error
@@ -108,8 +112,11 @@ func (p *process) deliver(fd int, to io.Writer, from net.Conn) {
 		if err != nil {
 			return
 		}
-		if to != nil {
-			if _, err := to.Write(buffer[:n]); err != nil {
+		if p.received.Add(int64(n)); to != nil {
+			p.writing.Add(1)
+			_, err := to.Write(buffer[:n])
+			p.writing.Add(-1)
+			if err != nil {
 				to = nil
 				p.order(link.Control{CloseOutput: fd})
 				if !errors.Is(err, syscall.EPIPE) && !errors.Is(err, io.ErrClosedPipe) {

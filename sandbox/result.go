@@ -44,6 +44,7 @@ type Result struct {
 	Denied         []network.Denial `json:"denied"`
 	DeniedUnlisted int              `json:"denied_unlisted,omitempty"` // requests past network.MaxDenials targets
 	LimitsHit      []string         `json:"limits_hit,omitempty"`      // "pids", "memory"
+	Hints          []string         `json:"hints,omitempty"`           // restrictions that may explain a failure
 	Error          string           `json:"error,omitempty"`
 }
 

@@ -59,7 +59,7 @@ func (r *Runner) run(ctx context.Context, runID string, policy Policy, command C
 		result.Denied, result.DeniedUnlisted = append(result.Denied, denied...), unlisted
 	}
 	if len(s.screened) > 0 && result.Outcome == Exited && result.ExitCode != 0 {
-		fmt.Fprintf(r.notices(), "sbx: note: to guard credentials, nothing could be created or renamed directly in %q\n", s.screened)
+		result.Hints = append(result.Hints, fmt.Sprintf("to guard credentials, nothing could be created or renamed directly in %q", s.screened))
 	}
 	return result, err
 }
@@ -120,7 +120,7 @@ func (r *Runner) open(ctx context.Context, runID string, policy Policy, command 
 		if err = s.start(ctx, r.Backend, p, b, filter); err == nil {
 			return s, nil
 		}
-		s.hurry = true
+		s.hurry = ctx.Err() != nil
 		if closeErr := s.close(); closeErr != nil || ctx.Err() != nil {
 			return nil, errors.Join(err, closeErr)
 		}

@@ -96,7 +96,7 @@ func (d *Docker) Start() {
 	defer log.Close()
 	args := append([]string{
 		"sh", "-ec", d.options.Setup + "\n" + `exec dockerd "$@"`, "sh", "--host", "unix://" + d.Socket, "--config-file", d.dir + "/daemon.json",
-		"--data-root", d.dir + "/data", "--exec-root", d.dir + "/run", "--pidfile", d.dir + "/pid",
+		"--data-root", d.dir + "/data", "--exec-root", d.dir + "/run", "--pidfile", d.dir + "/pid", "--dns", "127.0.0.1",
 	}, d.options.Flags...)
 	if d.options.Setup != "" {
 		args = append([]string{"unshare", "--mount"}, args...)

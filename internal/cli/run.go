@@ -102,5 +102,8 @@ func report(result sandbox.Result, policy sandbox.Policy) {
 	if result.Outcome == sandbox.TimedOut {
 		say("the command was stopped after %s; allow longer with --timeout", policy.Timeout)
 	}
+	for _, hint := range result.Hints {
+		say("note: %s", hint)
+	}
 	say("%s", result.Error)
 }
