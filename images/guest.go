@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sbx/sbx/mounts"
@@ -159,6 +160,9 @@ func copyProgram(target, source string, durable bool) error {
 		return err
 	}
 	defer from.Close()
+	// A process forked meanwhile would hold the file open for writing, and then it cannot be run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	to, err := os.Create(target)
 	if err != nil {
 		return err

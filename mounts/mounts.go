@@ -15,11 +15,12 @@ const (
 	HomeDir  = GuestDir + "/home"
 )
 
-// Folders of a run's scratch that back those paths and TMPDIR.
+// Folders of a run's scratch that back those paths, TMPDIR and the root.
 const (
 	ScratchGuest = "sbx"
 	ScratchHome  = "home"
 	ScratchTemp  = "tmp"
+	ScratchRoot  = "root"
 )
 
 // Access is what a Rule asks for.
@@ -56,9 +57,10 @@ type Request struct {
 	Scratch   string   // the run's scratch folder, which need not exist yet
 
 	// Etc holds files for /etc. With HostImage they are all of it; otherwise each covers the image's.
-	Etc       []Entry
-	HostImage bool
-	RootLinks []string // host symlinks, such as /bin, that the sandbox has too
+	Etc        []Entry
+	HostImage  bool
+	RootLinks  []Entry // host symlinks, such as bin, that the sandbox has too
+	RootFolder bool    // make the root in ScratchRoot, with those symlinks and every mount point
 }
 
 // Mount is a bind mount with its submounts, or an empty tmpfs that is
@@ -67,6 +69,7 @@ type Mount struct {
 	Target   string
 	Source   string // "" for the tmpfs
 	ReadOnly bool
+	IsDir    bool
 	Origin   string
 }
 

@@ -12,7 +12,6 @@ import (
 // point is a planned mount.
 type point struct {
 	Mount
-	isDir   bool
 	scratch string // Source relative to the scratch folder, if it lies there
 	guards  bool   // it takes away access that the mount above it gives
 }
@@ -51,7 +50,9 @@ func Plan(facts *Facts, request Request) (*Layout, error) {
 	p.pinAndWatch()
 	p.placeHarmless()
 	p.placeAliases()
-	p.placeOwn()
+	if p.placeOwn(); p.RootFolder {
+		p.placeRoot()
+	}
 	p.noteIdleRules()
 	return p.finish(), nil
 }
@@ -63,15 +64,14 @@ func (p *planner) bind(path, origin string) {
 	}
 	access := p.access(path)
 	p.points[path] = point{
-		Mount:  Mount{Target: path, Source: path, ReadOnly: access != Write, Origin: origin},
-		isDir:  p.facts.Lstat(path).IsDir(),
+		Mount:  Mount{Target: path, Source: path, ReadOnly: access != Write, IsDir: p.facts.Lstat(path).IsDir(), Origin: origin},
 		guards: access == Read && p.parentAccess(path) == Write,
 	}
 }
 
 // mask covers a folder with a tmpfs and anything else with an empty file.
 func (p *planner) mask(path, origin string) {
-	pt := point{Mount: Mount{Target: path, ReadOnly: true, Origin: origin}, isDir: true}
+	pt := point{Mount: Mount{Target: path, ReadOnly: true, IsDir: true, Origin: origin}}
 	if !p.facts.Lstat(path).IsDir() {
 		pt = p.fromScratch(path, Entry{Path: "empty"}, true, origin)
 	}
@@ -82,8 +82,7 @@ func (p *planner) mask(path, origin string) {
 func (p *planner) fromScratch(target string, source Entry, readOnly bool, origin string) point {
 	p.layout.Scratch = append(p.layout.Scratch, source)
 	return point{
-		Mount:   Mount{Target: target, Source: filepath.Join(p.Scratch, source.Path), ReadOnly: readOnly, Origin: origin},
-		isDir:   source.Type.IsDir(),
+		Mount:   Mount{Target: target, Source: filepath.Join(p.Scratch, source.Path), ReadOnly: readOnly, IsDir: source.Type.IsDir(), Origin: origin},
 		scratch: source.Path,
 	}
 }
@@ -152,7 +151,7 @@ func (p *planner) placeAliases() {
 	byPath := slices.SortedFunc(slices.Values(p.rules), func(a, b rule) int { return strings.Compare(a.Path, b.Path) })
 	for _, r := range byPath {
 		if r.Access > Read || len(r.Links) == 0 || p.shown[r.Real].Access == 0 || p.access(r.Real) == Hide ||
-			slices.Contains(p.RootLinks, r.Links[0]) || checkTarget(r.Path) != nil {
+			slices.ContainsFunc(p.RootLinks, func(link Entry) bool { return "/"+link.Path == r.Links[0] }) || checkTarget(r.Path) != nil {
 			continue
 		}
 		if _, covered := nearest(p.points, r.Path); covered {
@@ -191,6 +190,14 @@ func (p *planner) placeOwn() {
 	}
 }
 
+func (p *planner) placeRoot() {
+	p.points["/"] = p.fromScratch("/", Entry{Path: ScratchRoot, Type: fs.ModeDir}, true, "sbx")
+	for _, entry := range append([]Entry{{"proc", fs.ModeDir, ""}, {"sys", fs.ModeDir, ""}, {"dev", fs.ModeDir, ""}}, p.RootLinks...) {
+		entry.Path = filepath.Join(ScratchRoot, entry.Path)
+		p.layout.Scratch = append(p.layout.Scratch, entry)
+	}
+}
+
 func (p *planner) noteIdleRules() {
 	for _, r := range p.rules {
 		var why string
@@ -215,11 +222,14 @@ func (p *planner) noteIdleRules() {
 // folder: the engine could not create them there, or would own them.
 func (p *planner) finish() *Layout {
 	for _, target := range slices.Sorted(maps.Keys(p.points)) {
+		if target == "/" {
+			continue
+		}
 		pt := p.points[target]
 		p.layout.Mounts = append(p.layout.Mounts, pt.Mount)
 		if above, _ := nearest(p.points, filepath.Dir(target)); above.scratch != "" {
-			entry := Entry{Path: above.scratch + strings.TrimPrefix(target, above.Target)}
-			if pt.isDir {
+			entry := Entry{Path: filepath.Join(above.scratch, strings.TrimPrefix(target, above.Target))}
+			if pt.IsDir {
 				entry.Type = fs.ModeDir
 			}
 			p.layout.Scratch = append(p.layout.Scratch, entry)

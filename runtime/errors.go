@@ -33,3 +33,8 @@ func (e *UnseenError) Error() string {
 }
 
 func (e *UnseenError) Unwrap() error { return ErrUnsupported }
+
+// PullError says that a registry did not supply an image. It is ErrNotFound.
+func PullError(ref, why string) error {
+	return Errorf(ErrNotFound, "the image %s is not here and cannot be pulled; check its name, or sign in with `docker login`: %s", ref, why)
+}

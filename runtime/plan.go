@@ -1,6 +1,8 @@
 package runtime
 
 import (
+	"fmt"
+
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/sbx/sbx/images"
@@ -26,6 +28,7 @@ type Plan struct {
 	Limits  Limits
 	Network Network
 	Seccomp *specs.LinuxSeccomp
+	Runtime string // an OCI runtime's name; "" for the engine's default
 
 	Guest      Process
 	LinkSocket bool // the guest connects by itself, so its stdio is not needed
@@ -41,6 +44,11 @@ type Image struct {
 	Env     []string
 	Volumes []string        // folders that the engine would make writable
 	Archive *images.Archive // set if sbx makes the image itself; import it when ID is missing
+
+	// The host image is an empty root but for Links, which an engine can also make itself or take from Folder.
+	Host   bool
+	Links  []mounts.Entry
+	Folder string // with every mount point; set for an Engine with RootFolder
 }
 
 // Process is a container's first, with its whole environment.
@@ -68,3 +76,9 @@ const (
 	RelayNetwork         // an internal network with the relay as its only other member
 	OpenNetwork          // the engine's default, unfiltered
 )
+
+// MaskOptions are the mount options of a mask. runc gives a tmpfs the mode of the
+// folder that it covers, so it needs that folder's owner too.
+func MaskOptions(user User) []string {
+	return []string{"ro", "noexec", "nosuid", "nodev", "mode=555", fmt.Sprint("uid=", user.UID), fmt.Sprint("gid=", user.GID)}
+}

@@ -4,7 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io/fs"
+	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -39,8 +42,13 @@ const (
 	KindContainer Kind = "container"
 	KindNetwork   Kind = "network"
 	KindVolume    Kind = "volume"
+	KindLease     Kind = "lease" // containerd's hold on a snapshot
+	KindCgroup    Kind = "cgroup"
 	KindScratch   Kind = "scratch" // a folder on the host, which no backend deals with
 )
+
+// LeavingTime is how long a container that is Leaving may take before it is killed.
+const LeavingTime = 500 * time.Millisecond
 
 // Resource is something that a run created.
 type Resource struct {
@@ -65,6 +73,24 @@ func Recognize(kind Kind, name string, labels map[string]string) (Resource, bool
 	owner, err := ParseOwner(labels[LabelOwner])
 	ours := err == nil && IsRunID(id) && strings.HasPrefix(name+"-", "sbx-"+id+"-")
 	return Resource{Kind: kind, Name: name, RunID: id, Owner: owner}, ours
+}
+
+// FolderName carries the plan's labels in a name, for a folder to have them from its first instant.
+func (p *Plan) FolderName() string { return "sbx-" + p.RunID + "." + p.Owner.String() }
+
+// RecognizeFolder reports whether the entry at path is a folder with such a name, which the caller could remove.
+func RecognizeFolder(kind Kind, path string, entry fs.DirEntry) (Resource, bool) {
+	name, owner, _ := strings.Cut(entry.Name(), ".")
+	resource, ours := Recognize(kind, name, map[string]string{LabelRun: strings.TrimPrefix(name, "sbx-"), LabelOwner: owner})
+	if !ours || !entry.IsDir() {
+		return resource, false
+	}
+	info, err := entry.Info()
+	if err != nil {
+		return resource, false
+	}
+	resource.Name, resource.Active = path, info.ModTime()
+	return resource, os.Geteuid() == 0 || int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()
 }
 
 // RemoveAll removes containers, then what they used. It tries every resource and returns those that remain.

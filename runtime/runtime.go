@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"net/netip"
+	"time"
 )
 
 // Backend translates a Plan for one kind of engine and decides nothing itself.
@@ -25,8 +26,32 @@ type Backend interface {
 	Remove(ctx context.Context, resource Resource) error
 }
 
+// DefaultTimeout bounds a call to an engine. It leaves room for one that starts hundreds of containers at once.
+const DefaultTimeout = 2 * time.Minute
+
+// PingTimeout is short, because a busy engine still answers a ping at once.
+const PingTimeout = 15 * time.Second
+
+// createGrace is how long a create call goes on after its run is cancelled. The
+// engine would finish it anyway, and only its answer says when to remove the result.
+const createGrace = 2 * time.Second
+
+// Lingering bounds a create call, which should finish even if ctx is cancelled meanwhile.
+func Lingering(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })
+	return call, func() {
+		stop()
+		cancel()
+	}
+}
+
 // Engine describes the engine behind a Backend.
 type Engine struct {
+	// Lacks gives each Feature that is missing, with the reason and the remedy.
+	Lacks map[Feature]string
+	// RootFolder asks for the host image's root as a folder, in Image.Folder.
+	RootFolder bool
 	// Remote means that its connection can fall silent without closing.
 	Remote bool
 	// Rootless means that uid 0 in a sandbox is the calling user outside.
@@ -34,6 +59,23 @@ type Engine struct {
 	// Secrets are host paths that give control of it, such as its socket.
 	Secrets []string
 }
+
+// Feature is something that not every engine has, named as users ask for it.
+type Feature string
+
+// The values of Feature.
+const (
+	NamedImages Feature = "--image"
+	OpenNet     Feature = "--network open"
+	RelayEgress Feature = "--egress relay"
+	MemoryLimit Feature = "--memory"
+	CPULimit    Feature = "--cpus"
+	OCIRuntimes Feature = "--runtime"
+	StdioLink   Feature = "a link over stdio"
+)
+
+// Has reports whether the engine has a feature.
+func (e Engine) Has(feature Feature) bool { return e.Lacks[feature] == "" }
 
 // Instance is a started sandbox.
 type Instance struct {

@@ -44,11 +44,13 @@ func firstApproach(policy Policy, filter *network.Filter) (approach, error) {
 // gives up only what the policy left to sbx, and never a restriction.
 func (p planning) next(failure error, b *blueprint) (approach, error) {
 	a := p.approach
-	if errors.Is(failure, errNoGuest) && a.linkSocket {
+	if errors.Is(failure, errNoGuest) && a.linkSocket && p.engine.Has(runtime.StdioLink) {
 		if a.linkSocket = false; a.egress != EgressSocket {
 			return a, nil
 		} else if p.policy.Egress != EgressSocket {
-			a.egress = EgressRelay
+			if a.egress = EgressLink; p.engine.Has(runtime.RelayEgress) {
+				a.egress = EgressRelay
+			}
 			return a, nil
 		}
 		return a, runtime.Errorf(runtime.ErrUnsupported,
@@ -65,7 +67,7 @@ func (p planning) next(failure error, b *blueprint) (approach, error) {
 		return a, fmt.Errorf("%w; point SBX_SCRATCH at a folder that it can see, or %s", &runtime.UnseenError{Path: p.host.scratch}, share)
 	case origin == originGoCache && a.goCache:
 		a.goCache = false
-	case origin == images.Origin && p.policy.Image == "" && a.image == images.HostRef:
+	case origin == images.Origin && p.policy.Image == "" && a.image == images.HostRef && p.engine.Has(runtime.NamedImages):
 		a.image = images.FallbackRef
 	case origin == images.Origin:
 		return a, fmt.Errorf("%w, so the host image cannot work; name another with --image", unseen)

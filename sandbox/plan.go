@@ -40,7 +40,8 @@ type blueprint struct {
 // draw decides everything about a sandbox. It reads the host only through its facts.
 func (p planning) draw() (*blueprint, error) {
 	h := p.host
-	b := &blueprint{scratch: filepath.Join(h.scratch, scratchName(p.runID, h.owner)), Plan: p.process()}
+	b := &blueprint{Plan: p.process()}
+	b.scratch = filepath.Join(h.scratch, b.FolderName())
 	request := mounts.Request{Workspace: h.workspace, Scratch: b.scratch, HostImage: p.image == images.HostRef}
 	request.Rules, request.Harmless = p.pathRules()
 	request.Etc = etcFiles(h.account, b.User, request.HostImage, b.Network)
@@ -50,10 +51,11 @@ func (p planning) draw() (*blueprint, error) {
 		image := p.surveyHostImage(request.Rules)
 		request.Rules = append(request.Rules, image.Rules...)
 		request.Etc = append(request.Etc, image.Etc...)
-		for _, link := range image.RootLinks {
-			request.RootLinks = append(request.RootLinks, "/"+link.Path)
-		}
+		request.RootLinks, request.RootFolder = image.RootLinks, p.engine.RootFolder
 		b.Image, extras = importable(images.HostBase(image.RootLinks)), image.Scratch
+		if b.Image.Host, b.Image.Links = true, image.RootLinks; p.engine.RootFolder {
+			b.Image.Folder = filepath.Join(b.scratch, mounts.ScratchRoot)
+		}
 		b.env = image.Env
 	} else {
 		b.env = slices.Concat([]string{"PATH=" + images.DefaultPath}, p.root.Env)
@@ -86,6 +88,7 @@ func (p planning) process() runtime.Plan {
 		Image:      p.root,
 		User:       p.host.account.User,
 		Limits:     runtime.Limits{Pids: cmp.Or(p.policy.Pids, DefaultPids), Memory: p.policy.Memory, CPUs: p.policy.CPUs},
+		Runtime:    p.policy.Runtime,
 		LinkSocket: p.linkSocket,
 	}
 	if p.engine.Rootless {

@@ -8,7 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/distribution/reference"
+
+	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/network"
+	"github.com/sbx/sbx/runtime"
 )
 
 // Limits that a Policy can ask for.
@@ -25,6 +29,7 @@ type Policy struct {
 	Image         string // "host" or a reference; default: host where the engine can see it, else alpine:3
 	Workspace     string // default: the current folder; mounted at its real path
 	WorkspaceMode WorkspaceMode
+	Runtime       string // an OCI runtime that the engine knows, such as runsc; default: the engine's own
 
 	Write   []string // more paths to show, writable
 	Read    []string // more paths to show, read-only
@@ -96,12 +101,37 @@ func (p Policy) check() (*network.Filter, error) {
 	require(p.Memory == 0 || p.Memory >= MinMemory, "--memory of %d bytes is too little; give at least %dm", p.Memory, MinMemory>>20)
 	require(p.CPUs == 0 || p.CPUs >= MinCPUs && p.CPUs < 1<<16, "--cpus %v is out of range; give a number from %v to the engine's CPU count", p.CPUs, MinCPUs)
 	require(p.Pids == 0 || p.Pids >= MinPids && p.Pids <= 1<<22, "--pids %d is out of range; give a number from %d to %d", p.Pids, MinPids, 1<<22)
+	if p.Image != "" {
+		_, err := reference.ParseAnyReference(p.Image)
+		require(err == nil, "--image %q: %v; write NAME, NAME:TAG or host", p.Image, err)
+	}
 	for _, variable := range p.Env {
 		name, _, _ := strings.Cut(variable, "=")
 		require(name != "" && !strings.ContainsAny(name, " \t\n") && !strings.Contains(variable, "\x00"), "--env %q is malformed; write NAME or NAME=VALUE", name)
 	}
 	require(!slices.Contains(slices.Concat(p.Write, p.Read, p.Protect, p.Hide), ""), "a path is empty; for the workspace write .")
 	return filter, errors.Join(errs...)
+}
+
+// Unsupported reports each thing that p asks for and a backend's engine lacks.
+func (p Policy) Unsupported(backend string, engine runtime.Engine) error {
+	var errs []error
+	for _, want := range []struct {
+		feature runtime.Feature
+		asked   bool
+	}{
+		{runtime.NamedImages, p.Image != "" && p.Image != images.HostRef},
+		{runtime.OpenNet, p.Network == Open},
+		{runtime.RelayEgress, p.Egress == EgressRelay && len(p.Allow) > 0},
+		{runtime.MemoryLimit, p.Memory != 0},
+		{runtime.CPULimit, p.CPUs != 0},
+		{runtime.OCIRuntimes, p.Runtime != ""},
+	} {
+		if want.asked && !engine.Has(want.feature) {
+			errs = append(errs, runtime.Errorf(runtime.ErrUnsupported, "the %s backend cannot do %s: %s", backend, want.feature, engine.Lacks[want.feature]))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func oneOf[T ~string](flag string, value T, valid ...T) error {

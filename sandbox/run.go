@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -103,6 +102,9 @@ func (r *Runner) open(ctx context.Context, runID string, policy Policy, command 
 	if p.engine, err = r.Backend.Probe(ctx); err != nil {
 		return nil, err
 	}
+	if err := policy.Unsupported(r.Backend.Name(), p.engine); err != nil {
+		return nil, err
+	}
 	for first := true; ; first = false {
 		b, err := r.draw(ctx, &p)
 		if err != nil {
@@ -152,11 +154,8 @@ func (r *Runner) draw(ctx context.Context, p *planning) (*blueprint, error) {
 	if err := os.MkdirAll(places.scratch, 0o700); err != nil {
 		return nil, runtime.Errorf(runtime.ErrUnavailable, "cannot make the scratch folder: %w; point SBX_SCRATCH at a writable one", err)
 	}
-	if _, err := os.Stat(r.Guest.path); err != nil {
-		return nil, runtime.Errorf(runtime.ErrInvalid, "the guest is missing: %w; put a build of sbx for Linux there", err)
-	}
-	if p.guest, err = images.CacheGuest(ctx, filepath.Join(places.cache, "guests"), r.Guest.path); err != nil {
-		return nil, runtime.Errorf(runtime.ErrUnavailable, "cannot copy the guest to %s: %w; free some space, or point XDG_CACHE_HOME elsewhere", places.cache, err)
+	if p.guest, err = r.Guest.cache(ctx, places); err != nil {
+		return nil, err
 	}
 	if p.host, err = surveyHost(r.Environ, places, p.policy.Workspace); err != nil {
 		return nil, err

@@ -7,9 +7,12 @@
 package sandbox
 
 import (
+	"context"
 	"io"
 	"os"
+	"path/filepath"
 
+	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/internal/guest"
 	"github.com/sbx/sbx/runtime"
 )
@@ -42,6 +45,27 @@ func Self() Guest {
 // GuestFile returns a Linux build of sbx, of the same release as this package,
 // as a Guest. A program that does not run on Linux needs one.
 func GuestFile(path string) Guest { return Guest{path} }
+
+func (g Guest) cache(ctx context.Context, places folders) (images.Guest, error) {
+	if _, err := os.Stat(g.path); err != nil {
+		return images.Guest{}, runtime.Errorf(runtime.ErrInvalid, "the guest is missing: %w; put a build of sbx for Linux there", err)
+	}
+	cached, err := images.CacheGuest(ctx, filepath.Join(places.cache, "guests"), g.path)
+	if err != nil {
+		err = runtime.Errorf(runtime.ErrUnavailable, "cannot copy the guest to %s: %w; free some space, or point XDG_CACHE_HOME elsewhere", places.cache, err)
+	}
+	return cached, err
+}
+
+// GuestCommand returns the arguments that run the guest's program as a command, in any image.
+func (r *Runner) GuestCommand(ctx context.Context) ([]string, error) {
+	places, err := findFolders(r.Environ)
+	if err != nil {
+		return nil, err
+	}
+	cached, err := r.Guest.cache(ctx, places)
+	return cached.Command(), err
+}
 
 func (r *Runner) notices() io.Writer {
 	if r.Notices == nil {

@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
-	"syscall"
 
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/runtime"
@@ -16,12 +14,6 @@ import (
 // abandonedMarker, in a scratch folder, hands a run to gc although its owner lives on.
 const abandonedMarker = "abandoned"
 
-// scratchName carries the labels of a scratch folder, so that it has them from
-// its first instant, even on a full disk.
-func scratchName(runID string, owner runtime.Owner) string {
-	return "sbx-" + runID + "." + owner.String()
-}
-
 func listScratch(root string) ([]runtime.Resource, error) {
 	entries, err := os.ReadDir(root)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -29,15 +21,7 @@ func listScratch(root string) ([]runtime.Resource, error) {
 	}
 	var found []runtime.Resource
 	for _, entry := range entries {
-		name, owner, _ := strings.Cut(entry.Name(), ".")
-		labels := map[string]string{runtime.LabelRun: strings.TrimPrefix(name, "sbx-"), runtime.LabelOwner: owner}
-		resource, ours := runtime.Recognize(runtime.KindScratch, name, labels)
-		if !ours || !entry.IsDir() {
-			continue
-		}
-		// In a shared folder, another user's scratch is theirs to remove.
-		if info, err := entry.Info(); err == nil && (os.Geteuid() == 0 || int(info.Sys().(*syscall.Stat_t).Uid) == os.Geteuid()) {
-			resource.Name, resource.Active = filepath.Join(root, entry.Name()), info.ModTime()
+		if resource, ours := runtime.RecognizeFolder(runtime.KindScratch, filepath.Join(root, entry.Name()), entry); ours {
 			found = append(found, resource)
 		}
 	}

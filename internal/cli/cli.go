@@ -15,14 +15,15 @@ import (
 
 // app is the state that the subcommands share.
 type app struct {
-	guest   sandbox.Guest
-	backend string
-	status  int // to exit with, unless a subcommand returns an error
+	guest    sandbox.Guest
+	settings backends.Settings
+	backend  string
+	status   int // to exit with, unless a subcommand returns an error
 }
 
 // Main runs sbx with args and returns its exit status.
 func Main(guest sandbox.Guest, args []string) int {
-	a := &app{guest: guest}
+	a := &app{guest: guest, settings: os.Getenv}
 	root := &cobra.Command{
 		Use:   "sbx",
 		Short: "Run untrusted commands in hardened containers",
@@ -37,7 +38,7 @@ func Main(guest sandbox.Guest, args []string) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.gcCommand(), versionCommand())
+	root.AddCommand(a.runCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
 	if err := root.Execute(); err != nil {
 		say("%v", err)
 		return sandbox.ExitFailed
@@ -64,19 +65,13 @@ func visible(r rune) rune {
 
 func (a *app) backendFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&a.backend, "backend", "", "the engine to use: "+strings.Join(backends.Names(), ", ")+" (default $SBX_BACKEND, or auto)")
-	completeWith(cmd, "backend", backends.Names()...)
+	completeWith(cmd, "backend", append(backends.Names(), backends.Auto)...)
 }
 
 func completeWith(cmd *cobra.Command, flag string, choices ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// withRunner calls use with a runner on the chosen backend.
-func (a *app) withRunner(use func(*sandbox.Runner) error) error {
-	backend, err := backends.Open(a.backend, os.Getenv)
-	if err != nil {
-		return err
-	}
-	defer backend.Close()
-	return use(&sandbox.Runner{Backend: backend, Guest: a.guest, Environ: os.Environ(), Notices: os.Stderr})
+func (a *app) runner(backend backends.Backend) *sandbox.Runner {
+	return &sandbox.Runner{Backend: backend, Guest: a.guest, Environ: os.Environ(), Notices: os.Stderr}
 }

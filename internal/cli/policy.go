@@ -15,6 +15,7 @@ import (
 func policyFlags(cmd *cobra.Command, p *sandbox.Policy) {
 	f := cmd.Flags()
 	f.StringVar(&p.Image, "image", "", "an image `REF`, or host for this machine's own tools (default host, where the engine can see it)")
+	f.StringVar(&p.Runtime, "runtime", "", "the OCI runtime `NAME`, such as runsc (default the engine's own)")
 	f.StringVarP(&p.Workspace, "workspace", "C", "", "the `DIR` to work in; relative paths start there (default the current folder)")
 	f.StringVar((*string)(&p.WorkspaceMode), "workspace-mode", "", "`MODE` rw or ro (default rw)")
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sbx/sbx/backends"
 	"github.com/sbx/sbx/sandbox"
 )
 
@@ -53,12 +54,12 @@ timeout, 125 if sbx refused or failed, 126 if the command cannot be run, and
 }
 
 func (a *app) run(ctx context.Context, policy sandbox.Policy, args []string) (result sandbox.Result) {
-	command := sandbox.Command{Args: args, Signals: catchSignals()}
+	command := sandbox.Command{Args: args}
 	restore := connectStdio(&command)
 	defer restore()
-	err := a.withRunner(func(runner *sandbox.Runner) error {
-		result, _ = runner.Run(ctx, policy, command) // the Result carries the error's text
-		return nil
+	err := a.settings.Choose(ctx, a.backend, policy, func(backend backends.Backend) {
+		command.Signals = catchSignals()
+		result, _ = a.runner(backend).Run(ctx, policy, command) // the Result carries the error's text
 	})
 	if err != nil {
 		return sandbox.Failure(err)

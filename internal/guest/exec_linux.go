@@ -30,7 +30,7 @@ func (g *guest) exec(control net.Conn, request *link.Exec) (err error) {
 		var outputs sync.WaitGroup
 		outputs.Go(func() { files.drain(1, streams[1]) })
 		outputs.Go(func() { files.drain(2, streams[2]) })
-		go files.feed(streams[0])
+		go files.feed(streams[0], g.session)
 
 		exit := g.run(control, request, files)
 		_ = link.Send(control, link.Event{Exit: &exit})
@@ -56,11 +56,11 @@ func (g *guest) run(control net.Conn, request *link.Exec, files *stdio) link.Exi
 		return link.Exit{Code: 126, StartError: err.Error()}
 	}
 	go obey(control, pid, files)
-	status := <-ended
+	status, crowded := awaitCounting(ended)
 	g.spawner.killAll()
 
 	after := readLimitEvents()
-	exit := link.Exit{OOMKilled: after.oomKills > before.oomKills, PidsHit: after.refusedForks > before.refusedForks}
+	exit := link.Exit{OOMKilled: after.oomKills > before.oomKills, PidsHit: crowded || after.refusedForks > before.refusedForks}
 	if status.Signaled() {
 		exit.Signal = uint8(status.Signal())
 	} else {

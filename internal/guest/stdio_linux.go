@@ -58,10 +58,11 @@ func (s *stdio) resize(size link.Size) {
 	}
 }
 
-// feed copies the host's input to the command and passes its end on.
-func (s *stdio) feed(from net.Conn) {
+// feed copies the host's input to the command and passes its end on. A broken
+// link is not that end: the command must not act on input that was cut short.
+func (s *stdio) feed(from net.Conn, session *link.Session) {
 	_, _ = io.Copy(s.ours[0], from)
-	if s.terminal == nil {
+	if s.terminal == nil && !session.IsClosed() {
 		s.ours[0].Close()
 	}
 }

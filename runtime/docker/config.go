@@ -12,13 +12,13 @@ import (
 	"strings"
 	"time"
 
-	cliconfig "github.com/docker/cli/cli/config"
-	"github.com/docker/cli/cli/config/configfile"
 	"github.com/docker/cli/cli/connhelper"
 	clicontext "github.com/docker/cli/cli/context"
 	"github.com/docker/cli/cli/context/store"
 	"github.com/docker/docker/client"
 	"github.com/docker/go-connections/tlsconfig"
+
+	"github.com/sbx/sbx/images"
 )
 
 // Config says which daemon to use. Its fields are the docker CLI's variables.
@@ -31,39 +31,21 @@ type Config struct {
 	TLSVerify  bool   // DOCKER_TLS_VERIFY
 	APIVersion string // DOCKER_API_VERSION; default: negotiated
 
-	// Timeout bounds each call to the daemon, and each silence during a pull. 0 means DefaultTimeout.
+	// Timeout bounds each call to the daemon, and each silence during a pull. 0 means runtime.DefaultTimeout.
 	Timeout time.Duration
 }
 
-// DefaultTimeout leaves room for a daemon that starts hundreds of containers at once.
-const DefaultTimeout = 2 * time.Minute
-
 // FromEnv returns the Config that the docker CLI would use.
 func FromEnv(getenv func(string) string) Config {
-	config := Config{
+	return Config{
 		Host:       getenv("DOCKER_HOST"),
 		Context:    getenv("DOCKER_CONTEXT"),
-		Dir:        getenv("DOCKER_CONFIG"),
+		Dir:        images.DockerConfigDir(getenv),
 		CertDir:    getenv("DOCKER_CERT_PATH"),
 		TLS:        getenv("DOCKER_TLS") != "",
 		TLSVerify:  getenv("DOCKER_TLS_VERIFY") != "",
 		APIVersion: getenv("DOCKER_API_VERSION"),
 	}
-	if home := getenv("HOME"); config.Dir == "" && home != "" {
-		config.Dir = filepath.Join(home, ".docker")
-	}
-	return config
-}
-
-func (c Config) loadFile() (*configfile.ConfigFile, error) {
-	if c.Dir == "" {
-		return configfile.New(""), nil
-	}
-	file, err := cliconfig.Load(c.Dir)
-	if err != nil {
-		return nil, fmt.Errorf("%w; mend the file, or point DOCKER_CONFIG at another folder", err)
-	}
-	return file, nil
 }
 
 // endpoint is a daemon's address, with the TLS settings for it if it is on TCP.
@@ -75,7 +57,7 @@ type endpoint struct {
 func (c Config) endpoint() (endpoint, error) {
 	name := c.Context
 	if c.Host == "" && name == "" {
-		file, err := c.loadFile()
+		file, err := images.LoadDockerConfig(c.Dir)
 		if err != nil {
 			return endpoint{}, err
 		}

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/versions"
@@ -21,11 +20,7 @@ import (
 	"github.com/sbx/sbx/runtime"
 )
 
-const (
-	minAPIVersion = "1.41"
-	// pingTimeout is short, because a busy daemon still answers a ping at once.
-	pingTimeout = 15 * time.Second
-)
+const minAPIVersion = "1.41"
 
 // Backend is a runtime.Backend for one daemon.
 type Backend struct {
@@ -41,11 +36,12 @@ type Backend struct {
 type daemon struct {
 	rootless   bool
 	pidsCgroup bool
+	lacks      map[runtime.Feature]string
 }
 
 // New returns a backend without contacting the daemon. The caller must Close it.
 func New(config Config) (*Backend, error) {
-	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
+	config.Timeout = cmp.Or(config.Timeout, runtime.DefaultTimeout)
 	b := &Backend{config: config}
 	var err error
 	if b.endpoint, err = config.endpoint(); err != nil {
@@ -61,6 +57,11 @@ func New(config Config) (*Backend, error) {
 	return b, nil
 }
 
+// IsDefault reports whether the daemon is the one at the usual socket, which nobody had to choose.
+func (b *Backend) IsDefault() bool {
+	return b.config.Host == "" && b.endpoint.host == client.DefaultDockerHost
+}
+
 // Close releases idle connections.
 func (b *Backend) Close() error { return b.client.Close() }
 
@@ -73,7 +74,7 @@ func (b *Backend) Probe(ctx context.Context) (runtime.Engine, error) {
 	if err != nil {
 		return runtime.Engine{}, err
 	}
-	engine := runtime.Engine{Remote: b.endpoint.socket() == "", Rootless: found.rootless}
+	engine := runtime.Engine{Remote: b.endpoint.socket() == "", Rootless: found.rootless, Lacks: found.lacks}
 	for _, path := range []string{b.endpoint.socket(), b.config.Dir, b.config.CertDir} {
 		if absolute, err := filepath.Abs(path); path != "" && err == nil {
 			engine.Secrets = append(engine.Secrets, absolute)
@@ -89,7 +90,7 @@ func (b *Backend) connect(ctx context.Context) (*daemon, error) {
 	if b.daemon != nil {
 		return b.daemon, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, min(pingTimeout, b.config.Timeout))
+	ctx, cancel := context.WithTimeout(ctx, min(runtime.PingTimeout, b.config.Timeout))
 	defer cancel()
 	ping, err := b.client.Ping(ctx)
 	if err != nil {
@@ -112,7 +113,10 @@ func (b *Backend) connect(ctx context.Context) (*daemon, error) {
 			return nil, b.failed("ask Docker about itself", err)
 		}
 		found.rootless = slices.Contains(info.SecurityOptions, "name=rootless")
-		found.pidsCgroup = info.PidsLimit && info.CgroupDriver != "none"
+		if found.pidsCgroup = info.PidsLimit && info.CgroupDriver != "none"; found.rootless && !found.pidsCgroup {
+			const why = "this rootless engine has no cgroup; it needs cgroup v2 and a systemd user session"
+			found.lacks = map[runtime.Feature]string{runtime.MemoryLimit: why, runtime.CPULimit: why}
+		}
 	}
 	b.daemon = found
 	return found, nil

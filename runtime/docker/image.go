@@ -25,9 +25,6 @@ func (b *Backend) Image(ctx context.Context, ref string, progress io.Writer) (ru
 	if _, err := b.connect(ctx); err != nil {
 		return runtime.Image{}, err
 	}
-	if _, err := reference.ParseAnyReference(ref); err != nil {
-		return runtime.Image{}, runtime.Errorf(runtime.ErrInvalid, "--image %q: %w; write NAME, NAME:TAG or host", ref, err)
-	}
 	found, err := b.inspectImage(ctx, ref)
 	if errdefs.IsNotFound(err) {
 		if err := b.pull(ctx, ref, progress); err != nil {
@@ -67,21 +64,15 @@ func (b *Backend) pull(ctx context.Context, ref string, progress io.Writer) erro
 	case ctx.Err() != nil, errors.Is(err, context.DeadlineExceeded), client.IsErrConnectionFailed(err):
 		return b.failed("pull "+ref, err)
 	}
-	return runtime.Errorf(runtime.ErrNotFound,
-		"the image %s is not here and cannot be pulled; check its name, or sign in with `docker login`: %s", ref, daemonsWords(err))
+	return runtime.PullError(ref, daemonsWords(err))
 }
 
-// credentials asks the user's Docker configuration, and so its credential helpers.
 func (b *Backend) credentials(ref string) (string, error) {
 	named, err := reference.ParseNormalizedNamed(ref)
 	if err != nil {
 		return "", err
 	}
-	file, err := b.config.loadFile()
-	if err != nil {
-		return "", err
-	}
-	auth, err := file.GetAuthConfig(reference.Domain(named))
+	auth, err := images.Credentials(b.config.Dir, reference.Domain(named))
 	if err != nil {
 		return "", err
 	}

@@ -81,7 +81,7 @@ func internalNetwork(subnet netip.Prefix, labels map[string]string) network.Crea
 }
 
 func (b *Backend) createNetwork(ctx context.Context, name string, labels map[string]string) (netip.Prefix, error) {
-	ctx, cancel := b.lingering(ctx)
+	ctx, cancel := runtime.Lingering(ctx, b.config.Timeout)
 	defer cancel()
 	for range subnetAttempts {
 		subnet := randomSubnet()

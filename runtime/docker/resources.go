@@ -15,9 +15,6 @@ import (
 	"github.com/sbx/sbx/runtime"
 )
 
-// leavingTime is how long a container may take to go by itself before it is killed.
-const leavingTime = 500 * time.Millisecond
-
 // List implements runtime.Backend.
 func (b *Backend) List(ctx context.Context) ([]runtime.Resource, error) {
 	if _, err := b.connect(ctx); err != nil {
@@ -94,7 +91,7 @@ func (b *Backend) remove(ctx context.Context, resource runtime.Resource) error {
 		return b.client.VolumeRemove(ctx, resource.Name, false)
 	}
 	if resource.Leaving { // waiting is a fifth faster than killing
-		patience, cancel := context.WithTimeout(ctx, leavingTime)
+		patience, cancel := context.WithTimeout(ctx, runtime.LeavingTime)
 		defer cancel()
 		if err := b.awaitRemoval(patience, resource.Name); err == nil || errdefs.IsNotFound(err) {
 			return nil

@@ -61,11 +61,12 @@ func hardened(plan *runtime.Plan, found *daemon, role string, image runtime.Imag
 			IpcMode:        container.IPCModePrivate,
 			CgroupnsMode:   container.CgroupnsModePrivate,
 			UsernsMode:     "host", // a remapping daemon would make the workspace a stranger's
+			Runtime:        plan.Runtime,
 			Init:           new(false),
 			LogConfig:      container.LogConfig{Type: "none"}, // or the link's traffic lands on the daemon's disk
 		},
 	}
-	if found.pidsCgroup {
+	if found.pidsCgroup || !found.rootless { // root is not bound by the rlimit
 		s.HostConfig.PidsLimit = &pids
 	} else {
 		s.HostConfig.Ulimits = []*container.Ulimit{{Name: "nproc", Soft: pids, Hard: pids}}
@@ -103,8 +104,7 @@ func workerSpec(plan *runtime.Plan, found *daemon) (spec, error) {
 	s.HostConfig.Tmpfs = map[string]string{}
 	for _, m := range plan.Mounts {
 		if m.Source == "" {
-			// runc gives a tmpfs the mode of the folder that it covers, so it needs that folder's owner too.
-			s.HostConfig.Tmpfs[m.Target] = fmt.Sprintf("ro,noexec,nosuid,nodev,mode=555,uid=%d,gid=%d", plan.User.UID, plan.User.GID)
+			s.HostConfig.Tmpfs[m.Target] = strings.Join(runtime.MaskOptions(plan.User), ",")
 			continue
 		}
 		s.HostConfig.Mounts = append(s.HostConfig.Mounts, mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})

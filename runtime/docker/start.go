@@ -15,10 +15,6 @@ import (
 	"github.com/sbx/sbx/runtime"
 )
 
-// createGrace is how long a create call goes on after its run is cancelled. The
-// daemon would finish it anyway, and only its answer says when to remove the result.
-const createGrace = 2 * time.Second
-
 // Start implements runtime.Backend.
 func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runtime.Instance, err error) {
 	found, err := b.connect(ctx)
@@ -44,22 +40,12 @@ func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runti
 	return instance, blameMount(err, plan)
 }
 
-// lingering bounds a call that should finish even if ctx is cancelled meanwhile.
-func (b *Backend) lingering(ctx context.Context) (context.Context, context.CancelFunc) {
-	call, cancel := b.deadline(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })
-	return call, func() {
-		stop()
-		cancel()
-	}
-}
-
 func (b *Backend) create(ctx context.Context, s spec) error {
 	create := func() (container.CreateResponse, error) {
 		if err := ctx.Err(); err != nil {
 			return container.CreateResponse{}, err
 		}
-		ctx, cancel := b.lingering(ctx)
+		ctx, cancel := runtime.Lingering(ctx, b.config.Timeout)
 		defer cancel()
 		return b.client.ContainerCreate(ctx, s.Config, s.HostConfig, nil, nil, s.resource.Name)
 	}
