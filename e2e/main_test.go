@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -30,16 +31,50 @@ func TestMain(m *testing.M) {
 	}))
 }
 
-func TestDockerConformance(t *testing.T) {
-	target := bed.Docker(t).WithImages()
-	t.Run("root", func(t *testing.T) {
-		target := target
-		target.Features.Patient = true
-		runtimetest.Run(t, target)
-	})
-	t.Run("user", func(t *testing.T) {
-		target := target
-		target.Caller = ordinaryUser
-		runtimetest.Run(t, target)
-	})
+// newerEngines is where `make deps` puts Debian 13's Docker 26.1 and containerd 1.7.
+func newerEngines(t *testing.T) string {
+	dir, _ := filepath.Abs("../.tools/trixie-bin")
+	if _, err := os.Stat(dir + "/dockerd"); err != nil {
+		t.Fatalf("%v; run `make deps`", err)
+	}
+	return dir
+}
+
+func TestConformance(t *testing.T) {
+	root := syscall.Credential{}
+	// The suite is long, so each engine gets one kind of caller, and each backend both.
+	for _, c := range []struct {
+		name   string
+		caller syscall.Credential
+		start  func(*testing.T) runtimetest.Target
+	}{
+		{"native as root", root, func(*testing.T) runtimetest.Target { return bed.Native(root) }},
+		{"native", ordinaryUser, func(*testing.T) runtimetest.Target { return bed.Native(ordinaryUser) }},
+		{"containerd as root", root, func(t *testing.T) runtimetest.Target { return bed.StartContainerd(t, "").Target() }},
+		{"containerd 1.7", ordinaryUser, func(t *testing.T) runtimetest.Target { return bed.StartContainerd(t, newerEngines(t)).Target() }},
+		{"docker as root", root, func(t *testing.T) runtimetest.Target {
+			target := bed.Docker(t).WithImages()
+			target.Features.Patient = true
+			return target
+		}},
+		{"docker 26.1", ordinaryUser, func(t *testing.T) runtimetest.Target {
+			return bed.StartDocker(t, testbed.DockerOptions{Bin: newerEngines(t)}).WithImages()
+		}},
+		{"rootless docker", ordinaryUser, func(t *testing.T) runtimetest.Target {
+			target := bed.StartRootlessDocker(t, ordinaryUser).WithImages()
+			target.Features.Rootless, target.Features.Limits = true, false
+			return target
+		}},
+		{"podman", root, func(t *testing.T) runtimetest.Target {
+			target := bed.StartPodman(t).WithImages()
+			target.Features.PlainPaths, target.Features.Transports = true, []string{"socket", "link"}
+			return target
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			target := c.start(t)
+			target.Caller = c.caller
+			runtimetest.Run(t, target)
+		})
+	}
 }

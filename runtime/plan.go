@@ -19,8 +19,9 @@ const RelayPids = 64
 // root, no capabilities, no-new-privileges, and its own pid, ipc, uts and network
 // namespaces. It holds nothing of the command, which arrives over the link.
 type Plan struct {
-	RunID string
-	Owner Owner
+	RunID   string
+	Owner   Owner
+	Scratch string // the run's folder on the host, where a backend may leave files
 
 	Image   Image
 	Mounts  []mounts.Mount

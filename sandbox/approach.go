@@ -63,7 +63,7 @@ func (p planning) next(failure error, b *blueprint) (approach, error) {
 	const share = "share it with the engine's VM (Docker Desktop: Settings, Resources, File sharing; Colima: colima start --mount DIR:w), " +
 		"or mount it at the same path in a sidecar daemon"
 	switch origin := b.originOf(unseen.Path); {
-	case mounts.Within(unseen.Path, b.scratch):
+	case mounts.Within(unseen.Path, b.Scratch):
 		return a, fmt.Errorf("%w; point SBX_SCRATCH at a folder that it can see, or %s", &runtime.UnseenError{Path: p.host.scratch}, share)
 	case origin == originGoCache && a.goCache:
 		a.goCache = false

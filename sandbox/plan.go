@@ -32,17 +32,16 @@ type planning struct {
 // blueprint is a Plan with the parts that no backend sees.
 type blueprint struct {
 	runtime.Plan
-	layout  *mounts.Layout
-	scratch string
-	env     environ // the command's, before the proxy's address and the policy's own
+	layout *mounts.Layout
+	env    environ // the command's, before the proxy's address and the policy's own
 }
 
 // draw decides everything about a sandbox. It reads the host only through its facts.
 func (p planning) draw() (*blueprint, error) {
 	h := p.host
 	b := &blueprint{Plan: p.process()}
-	b.scratch = filepath.Join(h.scratch, b.FolderName())
-	request := mounts.Request{Workspace: h.workspace, Scratch: b.scratch, HostImage: p.image == images.HostRef}
+	b.Scratch = filepath.Join(h.scratch, b.FolderName())
+	request := mounts.Request{Workspace: h.workspace, Scratch: b.Scratch, HostImage: p.image == images.HostRef}
 	request.Rules, request.Harmless = p.pathRules()
 	request.Etc = etcFiles(h.account, b.User, request.HostImage, b.Network)
 
@@ -54,7 +53,7 @@ func (p planning) draw() (*blueprint, error) {
 		request.RootLinks, request.RootFolder = image.RootLinks, p.engine.RootFolder
 		b.Image, extras = importable(images.HostBase(image.RootLinks)), image.Scratch
 		if b.Image.Host, b.Image.Links = true, image.RootLinks; p.engine.RootFolder {
-			b.Image.Folder = filepath.Join(b.scratch, mounts.ScratchRoot)
+			b.Image.Folder = filepath.Join(b.Scratch, mounts.ScratchRoot)
 		}
 		b.env = image.Env
 	} else {

@@ -54,8 +54,8 @@ func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts, 
 	if source, ok := sources[reply.Unseen]; ok {
 		return reply, &runtime.UnseenError{Path: cmp.Or(source, reply.Unseen)}
 	}
-	if !takeSentinel(filepath.Join(b.scratch, mounts.ScratchHome), b.RunID) {
-		return reply, &runtime.UnseenError{Path: b.scratch}
+	if !takeSentinel(filepath.Join(b.Scratch, mounts.ScratchHome), b.RunID) {
+		return reply, &runtime.UnseenError{Path: b.Scratch}
 	}
 	return reply, nil
 }

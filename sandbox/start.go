@@ -60,13 +60,13 @@ func (s *sandbox) start(ctx context.Context, backend runtime.Backend, p planning
 	if err := makeScratch(b, p); err != nil {
 		return runtime.Errorf(runtime.ErrUnavailable, "cannot prepare the scratch folder: %w; free some space, or point SBX_SCRATCH elsewhere", err)
 	}
-	s.heartbeat(b.scratch)
+	s.heartbeat(b.Scratch)
 	s.watch(b.layout.Watch, p.host.files)
 
 	var socket *link.Socket
 	var err error
 	if b.LinkSocket {
-		if socket, err = link.Listen(filepath.Join(b.scratch, mounts.ScratchGuest, linkSocketName)); err != nil {
+		if socket, err = link.Listen(filepath.Join(b.Scratch, mounts.ScratchGuest, linkSocketName)); err != nil {
 			return runtime.Errorf(errNoGuest, "the scratch folder cannot hold a socket: %w", err)
 		}
 		s.undo.pushClose(socket)
@@ -96,14 +96,14 @@ func (s *sandbox) start(ctx context.Context, backend runtime.Backend, p planning
 }
 
 func makeScratch(b *blueprint, p planning) error {
-	if err := os.MkdirAll(b.scratch, 0o700); err != nil {
+	if err := os.MkdirAll(b.Scratch, 0o700); err != nil {
 		return err
 	}
 	sentinel := mounts.Entry{Path: filepath.Join(mounts.ScratchGuest, sentinelName), Content: b.RunID}
-	if err := fillScratch(b.scratch, append(b.layout.Scratch, sentinel), p.host.account.User); err != nil {
+	if err := fillScratch(b.Scratch, append(b.layout.Scratch, sentinel), p.host.account.User); err != nil {
 		return err
 	}
-	return p.guest.Install(filepath.Join(b.scratch, mounts.ScratchGuest))
+	return p.guest.Install(filepath.Join(b.Scratch, mounts.ScratchGuest))
 }
 
 func (s *sandbox) remove(backend runtime.Backend, b *blueprint) error {
@@ -113,13 +113,13 @@ func (s *sandbox) remove(backend runtime.Backend, b *blueprint) error {
 		ctx, cancel = context.WithTimeout(ctx, hastyTeardown)
 		defer cancel()
 	}
-	resources := []runtime.Resource{{Kind: runtime.KindScratch, Name: b.scratch, RunID: b.RunID}}
+	resources := []runtime.Resource{{Kind: runtime.KindScratch, Name: b.Scratch, RunID: b.RunID}}
 	for _, resource := range s.instance.Resources {
 		resource.Leaving = s.session != nil
 		resources = append(resources, resource)
 	}
 	if s.quiet {
-		emptyScratch(b.scratch) // while the engine removes the container
+		emptyScratch(b.Scratch) // while the engine removes the container
 	}
 	_, err := removeRuns(ctx, backend, resources)
 	return err

@@ -22,9 +22,6 @@ import (
 	"github.com/sbx/sbx/runtime/runtimetest"
 )
 
-// systemPath is the PATH of engines and their tools.
-const systemPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 // externalSocket is where the socket of a contributor's own engine appears in the testbed.
 const externalSocket = "external.sock"
 
@@ -40,90 +37,71 @@ func keepExternalSocket(dir string) error {
 	return bindFile(path, filepath.Join(dir, externalSocket))
 }
 
-// Docker is a daemon.
-type Docker struct {
-	Socket string
-	// External is set for the engine that DOCKER_HOST names. It shares no namespace with the tests.
-	External bool
-
-	t       testing.TB
-	bed     *Bed
-	dir     string
-	options DockerOptions
-	daemon  *exec.Cmd
-}
+// Docker is a daemon that speaks the Engine API.
+type Docker struct{ *Daemon }
 
 // DockerOptions say how a daemon differs from the usual one.
 type DockerOptions struct {
-	Flags []string
-	// Setup is a shell script that runs first, in a mount namespace of the daemon's own.
-	Setup string
+	Bin   string // a folder of programs to prefer
+	Setup string // a shell script that runs first, in a mount namespace of the daemon's own
 }
 
 // Docker returns the engine that DOCKER_HOST names, or else starts one.
 func (b *Bed) Docker(t testing.TB) *Docker {
 	if os.Getenv("DOCKER_HOST") != "" {
-		return &Docker{Socket: filepath.Join(b.Dir, externalSocket), External: true, t: t, bed: b}
+		return &Docker{&Daemon{Socket: filepath.Join(b.Dir, externalSocket), t: t, bed: b}}
 	}
 	return b.StartDocker(t, DockerOptions{})
 }
 
-// StartDocker starts a daemon for the rest of the test. Only one can run at a time.
+const dockerFlags = `--host "unix://$PWD/engine.sock" --config-file "$PWD/daemon.json" --dns 127.0.0.1 ` +
+	`--data-root "$PWD/data" --exec-root "$PWD/run" --pidfile "$PWD/pid"`
+
+// StartDocker starts a daemon. Only one can run at a time.
 func (b *Bed) StartDocker(t testing.TB, options DockerOptions) *Docker {
 	t.Helper()
-	dir, err := os.MkdirTemp(b.Dir, "d")
-	must(t, err)
-	must(t, os.Chmod(dir, 0o755))
-	must(t, os.WriteFile(dir+"/daemon.json", []byte("{}"), 0o644))
-	d := &Docker{Socket: dir + "/docker.sock", t: t, bed: b, dir: dir, options: options}
-	t.Cleanup(d.Stop)
+	script := spyRuntime + "echo {} >daemon.json\nPATH=" + filepath.Join(options.Bin, ".") + `:$PATH
+		exec dockerd --add-runtime "spy=$PWD/spy" ` + dockerFlags
+	if options.Setup != "" {
+		script = unshared(options.Setup, script)
+	}
+	return b.startEngine(t, script)
+}
+
+// StartRootlessDocker starts a daemon as user, who gets an account and a tun device that only the daemon sees.
+func (b *Bed) StartRootlessDocker(t testing.TB, user syscall.Credential) *Docker {
+	t.Helper()
+	return b.startEngine(t, unshared(asAccount(user), `echo {} >daemon.json
+		exec $as rootlesskit --net slirp4netns --disable-host-loopback --copy-up /etc --copy-up /run --propagation rslave \
+			sh -c 'rm -f /run/docker /run/containerd /run/xtables.lock; exec dockerd "$@"' sh `+dockerFlags))
+}
+
+// asAccount returns a script that sets $as to a command which runs another as user.
+func asAccount(user syscall.Credential) string {
+	return fmt.Sprintf(`
+		echo tester:x:%[1]d:%[2]d::$PWD:/bin/sh | cat /etc/passwd - >passwd
+		echo tester:200000:65536 >subids
+		mknod -m 666 tun c 10 200
+		mount --bind passwd /etc/passwd; mount --bind subids /etc/subuid; mount --bind subids /etc/subgid; mount --bind tun /dev/net/tun
+		chown %[1]d .
+		export HOME=$PWD XDG_RUNTIME_DIR=$PWD
+		as="setpriv --reuid %[1]d --regid %[2]d --clear-groups"`, user.Uid, user.Gid)
+}
+
+// StartPodman starts Podman's Docker-compatible service.
+func (b *Bed) StartPodman(t testing.TB) *Docker {
+	t.Helper()
+	return b.startEngine(t, `
+		printf '[containers]\ndefault_ulimits=["nofile=1024:1024", "nproc=30000:30000"]\n[engine]\ncgroup_manager="cgroupfs"\nevents_logger="file"\nruntime="runc"\n[network]\nnetwork_config_dir="%s/networks"\n' "$PWD" >containers.conf
+		CONTAINERS_CONF=$PWD/containers.conf HOME=$PWD exec podman --root "$PWD/root" --runroot "$PWD/run" system service --time 0 "unix://$PWD/engine.sock"`)
+}
+
+func (b *Bed) startEngine(t testing.TB, script string) *Docker {
+	t.Helper()
+	d := &Docker{b.newDaemon(t)}
+	d.script, d.answers = script, func() bool { return d.get("/version", new(any)) == nil }
 	d.Start()
 	return d
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// Start starts the daemon, again if it was stopped, and waits until it answers.
-func (d *Docker) Start() {
-	d.t.Helper()
-	log, err := os.Create(d.dir + "/log")
-	must(d.t, err)
-	defer log.Close()
-	args := append([]string{
-		"sh", "-ec", d.options.Setup + "\n" + `exec dockerd "$@"`, "sh", "--host", "unix://" + d.Socket, "--config-file", d.dir + "/daemon.json",
-		"--data-root", d.dir + "/data", "--exec-root", d.dir + "/run", "--pidfile", d.dir + "/pid", "--dns", "127.0.0.1",
-	}, d.options.Flags...)
-	if d.options.Setup != "" {
-		args = append([]string{"unshare", "--mount"}, args...)
-	}
-	d.daemon = exec.Command(args[0], args[1:]...)
-	d.daemon.Env, d.daemon.Stdout, d.daemon.Stderr = []string{systemPath}, log, log
-	must(d.t, d.daemon.Start())
-
-	for deadline := time.Now().Add(time.Minute); d.get("/version", new(any)) != nil; time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			text, _ := os.ReadFile(log.Name())
-			d.t.Fatalf("dockerd did not start (`make deps` installs it):\n%s", text)
-		}
-	}
-	must(d.t, os.Chmod(d.Socket, 0o666)) // for the ordinary user
-}
-
-// Signal signals the daemon.
-func (d *Docker) Signal(signal syscall.Signal) { must(d.t, d.daemon.Process.Signal(signal)) }
-
-// Stop ends the daemon and its containers.
-func (d *Docker) Stop() {
-	if d.daemon.ProcessState == nil {
-		d.Signal(syscall.SIGCONT)
-		d.Signal(syscall.SIGTERM)
-		_ = d.daemon.Wait()
-	}
 }
 
 // Env selects the daemon.
@@ -132,18 +110,14 @@ func (d *Docker) Env() []string { return []string{"DOCKER_HOST=unix://" + d.Sock
 // Command returns a client program, such as docker, set up for this daemon.
 func (d *Docker) Command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
-	cmd.Env = append(d.Env(), systemPath, "HOME="+d.bed.Dir)
+	cmd.Env = append(d.Env(), "PATH="+systemPath, "HOME="+d.bed.Dir)
 	return cmd
 }
 
 // CLI runs the docker command and returns its output.
 func (d *Docker) CLI(args ...string) string {
 	d.t.Helper()
-	out, err := d.Command("docker", args...).CombinedOutput()
-	if err != nil {
-		d.t.Fatalf("docker %q: %v\n%s", args, err, out)
-	}
-	return strings.TrimSpace(string(out))
+	return d.output(d.Command("docker", args...))
 }
 
 func (d *Docker) get(path string, into any) error {

@@ -108,6 +108,8 @@ func actAsInit(dir string) (int, error) {
 	err = errors.Join(
 		unix.Mount("proc", "/proc", "proc", 0, ""),
 		os.WriteFile(resolver, []byte("nameserver 127.0.0.1\n"), 0o644),
+		unix.Mount(dir, dir, "", unix.MS_BIND, ""),
+		unix.Mount("", dir, "", unix.MS_SHARED, ""), // as on a host, a later mount reaches a daemon's namespace
 		keepExternalSocket(dir),
 		unix.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755"),
 		bindFile(resolver, resolverPath),

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"errors"
 	"os"
 	"syscall"
 	"time"
@@ -29,9 +30,22 @@ func awaitCounting(ended <-chan syscall.WaitStatus) (status syscall.WaitStatus, 
 			running = false
 		case <-ticks:
 		}
-		full = full || countThreads()+censusSlack >= limit.Max
+		full = full || isFull(limit.Max)
 	}
 	return status, full
+}
+
+func isFull(limit uint64) bool {
+	count := countThreads()
+	if count+censusSlack >= limit {
+		return true
+	}
+	// A rootless engine's own threads count against the limit too, so a busy sandbox asks the kernel.
+	if count < limit/4 {
+		return false
+	}
+	_, err := syscall.ForkExec("/proc/absent", nil, nil)
+	return errors.Is(err, unix.EAGAIN)
 }
 
 func countThreads() (count uint64) {

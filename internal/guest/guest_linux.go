@@ -10,6 +10,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/relay"
 )
@@ -26,6 +28,8 @@ func run(options Options) error {
 	if os.Getpid() != 1 {
 		return errors.New("this is sbx's entry point inside a sandbox, and runs only as its first process")
 	}
+	// The kernel would end the rest too, but only after closing their stdin, which gives them a moment to act on that.
+	defer unix.Kill(-1, unix.SIGKILL) //nolint:errcheck // there may be nobody to kill
 	if err := harden(); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx/sbx/internal/link"
+	"github.com/sbx/sbx/mounts"
 )
 
 // unseenError names a mount that does not show what the host has there.
@@ -35,6 +36,7 @@ func prove(setup *link.Setup, sameKernel bool) error {
 	return errors.Join(
 		os.WriteFile(setup.Sentinel.To, nonce, 0o644),
 		proveNothingElseWritable(setup.Mounts),
+		proveMasksEmpty(setup.Mounts),
 		proveProcess(),
 		provePidsLimit(setup.Pids),
 		proveInterfaces(setup.Interfaces),
@@ -103,6 +105,23 @@ func proveNothingElseWritable(planned []link.Mount) error {
 		if strings.HasPrefix(m.Options, "rw") && !writable[governing] &&
 			unix.Statfs(m.Mountpoint, &fs) == nil && fs.Flags&unix.ST_RDONLY == 0 {
 			return fmt.Errorf("%s is writable", m.Mountpoint)
+		}
+	}
+	return nil
+}
+
+// proveMasksEmpty allows only mount points in a mask. Some engines copy what a tmpfs covers into it.
+func proveMasksEmpty(planned []link.Mount) error {
+	for _, mask := range planned {
+		if !mask.Mask {
+			continue
+		}
+		entries, _ := os.ReadDir(mask.Target)
+		for _, entry := range entries {
+			path := filepath.Join(mask.Target, entry.Name())
+			if !slices.ContainsFunc(planned, func(m link.Mount) bool { return mounts.Within(m.Target, path) }) {
+				return fmt.Errorf("the mask over %s is not empty", mask.Target)
+			}
 		}
 	}
 	return nil

@@ -46,7 +46,7 @@ func Guest(conn io.ReadWriteCloser, remote bool) (*Session, error) {
 func config(remote bool) *yamux.Config {
 	c := &yamux.Config{
 		AcceptBacklog:          64,
-		MaxStreamWindowSize:    1 << 20,
+		MaxStreamWindowSize:    512 << 10,
 		EnableKeepAlive:        remote,
 		KeepAliveInterval:      SilenceLimit / 4,
 		ConnectionWriteTimeout: math.MaxInt64,

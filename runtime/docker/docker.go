@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/client"
 
@@ -34,6 +35,7 @@ type Backend struct {
 
 // daemon is what a probe found.
 type daemon struct {
+	podman     bool
 	rootless   bool
 	pidsCgroup bool
 	lacks      map[runtime.Feature]string
@@ -106,7 +108,7 @@ func (b *Backend) connect(ctx context.Context) (*daemon, error) {
 			"the daemon at %s is spoken to in API %s, and sbx needs %s; use Docker 20.10 or later", b.endpoint.host, version, minAPIVersion)
 	}
 
-	found := &daemon{pidsCgroup: true}
+	found := &daemon{pidsCgroup: true, lacks: map[runtime.Feature]string{}}
 	if !ownedByRoot(b.endpoint.socket()) { // Info costs a fifth of a whole run
 		info, err := b.client.Info(ctx)
 		if err != nil {
@@ -115,8 +117,18 @@ func (b *Backend) connect(ctx context.Context) (*daemon, error) {
 		found.rootless = slices.Contains(info.SecurityOptions, "name=rootless")
 		if found.pidsCgroup = info.PidsLimit && info.CgroupDriver != "none"; found.rootless && !found.pidsCgroup {
 			const why = "this rootless engine has no cgroup; it needs cgroup v2 and a systemd user session"
-			found.lacks = map[runtime.Feature]string{runtime.MemoryLimit: why, runtime.CPULimit: why}
+			found.lacks[runtime.MemoryLimit], found.lacks[runtime.CPULimit] = why, why
 		}
+	}
+	if ping.Experimental { // as Podman always claims to be
+		version, err := b.client.ServerVersion(ctx)
+		if err != nil {
+			return nil, b.failed("ask Docker about itself", err)
+		}
+		found.podman = slices.ContainsFunc(version.Components, func(c types.ComponentVersion) bool { return c.Name == "Podman Engine" })
+	}
+	if found.podman {
+		found.lacks[runtime.RelayEgress] = "Podman cannot keep the host off an internal network; use --egress auto"
 	}
 	b.daemon = found
 	return found, nil

@@ -30,7 +30,10 @@ var relayUser = runtime.User{UID: 65534, GID: 65534}
 
 // hardened is what the worker and the relay have in common.
 func hardened(plan *runtime.Plan, found *daemon, role string, image runtime.Image, guest runtime.Process, user runtime.User, pids int64) spec {
-	seccomp, _ := json.Marshal(plan.Seccomp)
+	seccomp := string(seccompJSON(plan))
+	if found.podman {
+		seccomp = seccompFile(plan)
+	}
 	env := slices.Clone(guest.Env)
 	for _, variable := range image.Env { // a bare name unsets it, so LD_PRELOAD and the like spare the guest
 		name, _, _ := strings.Cut(variable, "=")
@@ -56,7 +59,7 @@ func hardened(plan *runtime.Plan, found *daemon, role string, image runtime.Imag
 			AutoRemove:     true,
 			ReadonlyRootfs: true,
 			CapDrop:        []string{"ALL"},
-			SecurityOpt:    []string{"no-new-privileges", "seccomp=" + string(seccomp)},
+			SecurityOpt:    []string{"no-new-privileges", "seccomp=" + seccomp},
 			NetworkMode:    network.NetworkNone,
 			IpcMode:        container.IPCModePrivate,
 			CgroupnsMode:   container.CgroupnsModePrivate,
@@ -66,6 +69,12 @@ func hardened(plan *runtime.Plan, found *daemon, role string, image runtime.Imag
 			LogConfig:      container.LogConfig{Type: "none"}, // or the link's traffic lands on the daemon's disk
 		},
 	}
+	s.HostConfig.Tmpfs = map[string]string{}
+	if found.podman { // which would add a writable tmpfs at each
+		for _, path := range []string{"/run", "/tmp", "/var/tmp"} {
+			s.HostConfig.Tmpfs[path] = "ro"
+		}
+	}
 	if found.pidsCgroup || !found.rootless { // root is not bound by the rlimit
 		s.HostConfig.PidsLimit = &pids
 	} else {
@@ -73,6 +82,14 @@ func hardened(plan *runtime.Plan, found *daemon, role string, image runtime.Imag
 	}
 	return s
 }
+
+func seccompJSON(plan *runtime.Plan) []byte {
+	encoded, _ := json.Marshal(plan.Seccomp)
+	return encoded
+}
+
+// seccompFile is for Podman, which takes a path where Docker takes the profile itself.
+func seccompFile(plan *runtime.Plan) string { return path.Join(plan.Scratch, "seccomp.json") }
 
 // attachable makes stdin the guest's link, which closes when sbx lets go of it.
 func (s spec) attachable() {
@@ -101,11 +118,18 @@ func workerSpec(plan *runtime.Plan, found *daemon) (spec, error) {
 	case runtime.OpenNetwork:
 		s.HostConfig.NetworkMode = network.NetworkBridge
 	}
-	s.HostConfig.Tmpfs = map[string]string{}
 	for _, m := range plan.Mounts {
+		delete(s.HostConfig.Tmpfs, m.Target)
 		if m.Source == "" {
 			s.HostConfig.Tmpfs[m.Target] = strings.Join(runtime.MaskOptions(plan.User), ",")
+			if found.podman { // which would copy the hidden files into the tmpfs, and has U for the owner
+				s.HostConfig.Tmpfs[m.Target] = "ro,noexec,nosuid,nodev,notmpcopyup,U"
+			}
 			continue
+		}
+		if found.podman && strings.ContainsAny(m.Source+m.Target, ",:\"\n") {
+			return s, runtime.Errorf(runtime.ErrUnsupported,
+				"Podman would read part of %q as mount options; take the comma, colon, quote or newline out of the name, or use --backend native", m.Source)
 		}
 		s.HostConfig.Mounts = append(s.HostConfig.Mounts, mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})
 	}

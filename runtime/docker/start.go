@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -24,6 +25,11 @@ func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runti
 	worker, err := workerSpec(plan, found)
 	if err != nil {
 		return instance, err
+	}
+	if found.podman {
+		if err := os.WriteFile(seccompFile(plan), seccompJSON(plan), 0o600); err != nil {
+			return instance, b.failed("write the seccomp profile", err)
+		}
 	}
 	instance.Resources = append(worker.volumes, worker.resource)
 

@@ -114,7 +114,7 @@ func (b *Backend) Remove(ctx context.Context, resource runtime.Resource) error {
 	if guest, ok := b.processes.LoadAndDelete(resource.Name); ok {
 		ctx, cancel := context.WithTimeout(ctx, runtime.DefaultTimeout)
 		defer cancel()
-		return guest.(*process).end(ctx)
+		return guest.(*process).end(ctx, resource.Leaving)
 	}
 	return nil
 }

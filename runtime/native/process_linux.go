@@ -10,6 +10,7 @@ import (
 	"os"
 	goruntime "runtime"
 	"strings"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -120,9 +121,13 @@ func (p *process) wait(ctx context.Context) (ending runtime.Ending) {
 }
 
 // end returns once the guest is gone, and the kernel has ended all else in its pid namespace.
-func (p *process) end(ctx context.Context) error {
+func (p *process) end(ctx context.Context, leaving bool) error {
 	defer p.closeFiles()
-	_ = p.Kill()
+	var patience time.Duration
+	if leaving {
+		patience = runtime.LeavingTime
+	}
+	defer time.AfterFunc(patience, func() { _ = p.Kill() }).Stop()
 	select {
 	case <-p.ended:
 		return nil

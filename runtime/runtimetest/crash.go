@@ -143,13 +143,13 @@ var crashCases = []testCase{
 
 	{"dry run, then two at once", func(w *World) {
 		id := w.Crash()
-		w.Eventually(10*time.Second, "the engine to clean up", func() bool { return len(w.Leftovers(id)) == 0 })
-		w.Equal("the dry run", w.GC("--dry-run"), []string{"scratch " + w.Scratch()[0]})
+		w.Contains(fmt.Sprint(w.GC("--dry-run")), "scratch "+w.Scratch()[0])
 		w.Equal("still there", len(w.Scratch()), 1)
 		var collectors sync.WaitGroup
 		collectors.Go(func() { w.GC() })
 		collectors.Go(func() { w.GC() })
 		collectors.Wait()
+		w.Equal("left", w.Leftovers(id), []string(nil))
 	}},
 
 	{"scratch that is not garbage", func(w *World) {

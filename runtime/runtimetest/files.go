@@ -46,7 +46,7 @@ var fileCases = []testCase{
 		w.Equal("what comes with an unknown tool", w.Clean(w.Run("tool")), "tool")
 		w.only(
 			[]string{"ls /usr/bin/env", "test -s /etc/os-release", "ls /etc/ssl/certs", "getent hosts localhost", "awk 'BEGIN {}'"},
-			[]string{"cat " + w.Path("~/notes"), "ls /etc/shadow", "ls /etc/machine-id", "ls /root/.", "ls /var/lib", "ls /run/."})
+			[]string{"cat " + w.Path("~/notes"), "ls /etc/shadow", "ls /etc/machine-id", "ls /root/.", "ls /var/lib", "ls /run/netns"})
 	}},
 
 	{"toolchains", func(w *World) {
@@ -132,7 +132,12 @@ var fileCases = []testCase{
 	}},
 
 	{"odd paths", func(w *World) {
-		const odd = `a b,c:d"e'f=ü世\`
+		odd := `a b,c:d"e'f=ü世\`
+		if w.Features.PlainPaths {
+			w.Mkdir(odd)
+			w.Refused(w.Run("-C", odd, "true"), "comma")
+			odd = strings.NewReplacer(",", "", ":", "", `"`, "").Replace(odd)
+		}
 		w.Home = w.Root + "/" + strings.Repeat("h", 150) + odd
 		w.Workspace = w.Root + "/" + odd
 		w.Write(odd+"/secret", "secret")

@@ -39,6 +39,7 @@ type Features struct {
 	OpenNetwork bool
 	Limits      bool // memory and CPU
 	Rootless    bool // the caller is uid 0 inside
+	PlainPaths  bool // a comma, colon or quote in a path is refused
 	// Patient adds the cases that take minutes.
 	Patient bool
 }
