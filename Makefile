@@ -4,7 +4,7 @@ TOOLS := $(CURDIR)/.tools
 LINT := $(TOOLS)/golangci-lint
 LINT_VERSION := v2.15.0
 
-TEST_PACKAGES := busybox-static curl gcc iproute2 iptables libc6-dev musl util-linux
+TEST_PACKAGES := busybox-static curl debootstrap gcc iproute2 iptables libc6-dev musl podman rootlesskit slirp4netns uidmap
 # Debian's engine, unless the machine has one.
 TEST_PACKAGES += $(if $(wildcard /usr/bin/dockerd),,docker.io docker-compose)
 BENCH_PACKAGES := bubblewrap ripgrep socat
@@ -30,6 +30,7 @@ lint: $(LINT)
 	go build ./...
 	go vet -tags engine ./...
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sbx
+	GOARCH=arm64 go build -o /dev/null ./cmd/sbx
 	GOOS=windows go build -o /dev/null ./cmd/sbx
 	$(LINT) run
 
@@ -38,6 +39,16 @@ $(LINT):
 
 deps:
 	@$(call install,$(TEST_PACKAGES))
+	@$(MAKE) --no-print-directory --silent $(TOOLS)/trixie-bin
+
+# Debian 13's Docker 26.1 and containerd 1.7, which also run on Debian 12.
+$(TOOLS)/trixie-bin:
+	root=$$(mktemp -d) && trap '$(SUDO) rm -rf "$$root"' EXIT && \
+	$(SUDO) debootstrap --download-only --variant=minbase --include=docker.io trixie "$$root" >/dev/null && \
+	for deb in "$$root"/var/cache/apt/archives/docker.io_*.deb "$$root"/var/cache/apt/archives/containerd_*.deb; do \
+		$(SUDO) dpkg-deb --extract "$$deb" "$$root/files" || exit; \
+	done && \
+	mkdir -p $@.new && cd "$$root/files/usr" && cp sbin/dockerd sbin/docker-proxy bin/containerd bin/containerd-shim-runc-v2 $@.new && mv $@.new $@
 
 bench: deps $(TOOLS)/node_modules/.bin/srt
 	@$(call install,$(BENCH_PACKAGES))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -108,5 +109,8 @@ func (getenv Settings) Choose(ctx context.Context, name string, policy sandbox.P
 		}
 		return lack != nil && !chosen(backend)
 	})
+	if unfit != nil && len(getenv.Candidates(name)) > 1 {
+		unfit = fmt.Errorf("%w (`sbx doctor` shows the other backends)", unfit)
+	}
 	return cmp.Or(err, unfit)
 }

@@ -15,11 +15,11 @@ const module = "github.com/sbx/sbx/"
 var layers = [][]string{
 	{"e2e", "e2e/testbed", "e2e/fixtures"},
 	{"cmd/sbx"},
-	{"internal/cli"},
+	{"internal/cli", "internal/doctor"},
 	{"backends"},
 	{"sandbox"},
-	{"runtime/docker"},
-	{"runtime", "runtime/runtimetest", "runtime/runtimetest/probe"},
+	{"runtime/docker", "runtime/containerd", "runtime/native"},
+	{"runtime", "runtime/oci", "internal/golden", "runtime/runtimetest", "runtime/runtimetest/probe"},
 	{"internal/guest"},
 	{"relay"},
 	{"mounts", "network", "images", "internal/link"},
@@ -32,8 +32,11 @@ var confined = []struct {
 	why    string
 }{
 	{"github.com/docker/docker/", []string{"runtime/docker"}, "its successor has another module path"},
-	{"github.com/docker/cli/", []string{"runtime/docker"}, "a backend is the only importer of its SDK"},
+	{"github.com/docker/cli/", []string{"runtime/docker", "images"}, "images reads registry credentials for every backend"},
+	{"github.com/containerd/containerd/", []string{"runtime/containerd"}, "a backend is the only importer of its SDK"},
 	{module + "runtime/docker", []string{"backends"}, "a program links only the backends that it uses"},
+	{module + "runtime/containerd", []string{"backends"}, "the same"},
+	{module + "runtime/native", []string{"backends"}, "the same"},
 	{"github.com/elazarl/goproxy", []string{"network"}, "its defaults are unsafe, and are overridden in one place"},
 	{"github.com/spf13/cobra", []string{"internal/cli"}, "the library has no flags"},
 }

@@ -188,3 +188,31 @@ func (t *track) memory() {
 	total := float64(runtimetest.PeakKiB(string(host))+runtimetest.PeakKiB(guest.String())) / 1024
 	fmt.Fprintf(t.table, "peak memory, 4 GiB through\t%.1f MiB\t\t\t\t50 MiB\t%s\n", total, map[bool]string{true: "met", false: "MISSED"}[total < 50])
 }
+
+func BenchmarkContainerd(b *testing.B) {
+	c := bed.StartContainerd(b, testbed.Options{})
+	t := newTrack(b, c.Env()...)
+	image := testbed.Images.Busybox
+	host := sbxRun("containerd start", "--backend", "containerd", "true")
+	named := sbxRun("the same, named image", "--backend", "containerd", "--image", image, "true")
+	ctr := process("ctr run", "ctr", "run", "--rm", image, "bench", "true")
+	medians := t.race(31, host, named, ctr)
+	t.compare(medians, host, ctr, 1)
+	t.compare(medians, named, ctr, 1)
+}
+
+func BenchmarkNative(b *testing.B) {
+	t := newTrack(b)
+	native, srt := sbxRun("native start", "--backend", "native", "true"), t.srt()
+	bwrap := process("bwrap", strings.Fields("bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc true")...)
+	medians := t.race(31, native, srt, bwrap)
+	t.compare(medians, native, srt, 15)
+	t.compare(medians, native, bwrap, 0)
+
+	source := t.dir + "/empty.go"
+	if err := errors.Join(os.WriteFile(source, []byte("package main\nfunc main() {}"), 0o644), exec.Command("go", "build", "-o", t.dir, source).Run()); err != nil {
+		b.Fatal(err)
+	}
+	version, empty := process("sbx version", bed.Bin("sbx"), "version"), process("empty Go program", t.dir+"/empty")
+	t.compare(t.race(101, version, empty), version, empty, 0.25)
+}

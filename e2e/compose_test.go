@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 
 	"github.com/sbx/sbx/e2e/testbed"
 	"github.com/sbx/sbx/runtime/runtimetest"
@@ -42,17 +43,28 @@ func fixtureServices(w *runtimetest.World, d *testbed.Docker) {
 	d.CLI("--config", config, "login", "--username", "tester", "--password", "dummy-password", registry)
 	d.CLI("tag", testbed.Images.Busybox, image)
 	d.CLI("--config", config, "push", image)
+	checkPulls(w, image, func() { _ = d.Command("docker", "rmi", image).Run() })
+
+	c := bed.StartContainerd(w, testbed.Options{})
+	other := runtimetest.NewWorld(w.T, c.Target())
+	d.CLI("--config", other.Path("~/.docker"), "login", "--username", "tester", "--password", "dummy-password", registry)
+	checkPulls(other, image, func() { _ = c.Command("images", "remove", image).Run() })
+}
+
+// checkPulls starts from a world that is logged in to image's registry.
+func checkPulls(w *runtimetest.World, image string, remove func()) {
 	pull := func() runtimetest.Outcome {
-		_ = d.Command("docker", "rmi", image).Run()
+		remove()
 		return w.Run("--image", image, "echo", "pulled")
 	}
 	o := pull()
 	w.Equal("output", o.Stdout, "pulled\n")
 	w.Contains(o.Stderr, "sbx: pulling "+image, "sbx: pulled")
 	w.Clean(w.Run("--image", image, "true"))
-	o = w.Run("--image", registry+"/absent", "true")
+	o = w.Run("--image", image+"-absent", "true")
 	w.Ended(o, "sandbox_unavailable", 125)
 	w.Contains(o.Stderr, "check its name")
+	w.Equal("lines, with the one that announces the pull", strings.Count(o.Stderr, "\n"), 2)
 
 	w.Write("~/.docker/config.json", "{}")
 	w.Contains(pull().Stderr, "docker login")

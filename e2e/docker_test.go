@@ -34,9 +34,10 @@ func tell(t *testing.T, d *testbed.Docker, stories map[string]story) {
 }
 
 func TestDocker(t *testing.T) {
-	tell(t, bed.StartDocker(t, testbed.DockerOptions{}), map[string]story{
+	tell(t, bed.StartDocker(t, testbed.Options{}), map[string]story{
 		"relay topology":      relayTopology,
 		"engine socket":       engineSocket,
+		"another runtime":     anotherRuntime,
 		"relay killed":        relayKilled,
 		"container killed":    containerKilled,
 		"gc by label":         gcByLabel,
@@ -92,6 +93,15 @@ func engineSocket(w *runtimetest.World, d *testbed.Docker) {
 	w.Equal("the engine's socket", w.Run(ping...).Stdout, "")
 }
 
+func anotherRuntime(w *runtimetest.World, d *testbed.Docker) { checkSpyRuntime(w, d.Daemon) }
+
+func checkSpyRuntime(w *runtimetest.World, d *testbed.Daemon) {
+	w.Lacks(d.Spied(), "create")
+	w.Clean(w.Run("--runtime", "spy", "true"))
+	w.Contains(d.Spied(), "create")
+	w.Refused(w.Run("--runtime", "absent", "true"), "absent")
+}
+
 func relayKilled(w *runtimetest.World, d *testbed.Docker) {
 	r := w.Pause("", "", "--allow", "a.test", "--egress", "relay")
 	d.CLI("kill", "sbx-"+w.RunID()+"-relay")
@@ -143,9 +153,7 @@ func volumeInWorkspace(w *runtimetest.World, d *testbed.Docker) {
 // pretendVM makes sbx believe that the engine runs on another kernel.
 func pretendVM(w *runtimetest.World) {
 	w.Write("../boot_id", "another kernel")
-	w.Write("../sbx", fmt.Sprintf("#!/bin/sh\nexec unshare --mount sh -c 'mount --bind %s /proc/sys/kernel/random/boot_id && exec \"$0\" \"$@\"' %s \"$@\"",
-		w.Path("../boot_id"), w.Sbx))
-	w.Sbx = w.Path("../sbx")
+	wrap(w, "--mount", "mount --bind "+w.Path("../boot_id")+` /proc/sys/kernel/random/boot_id; exec "$@"`)
 }
 
 func acrossVM(w *runtimetest.World, _ *testbed.Docker) {
@@ -171,7 +179,9 @@ func noSocket(w *runtimetest.World, d *testbed.Docker) {
 	w.Refused(w.Run("--allow", "a.test", "--egress", "socket", "true"), "--egress auto")
 }
 
-func daemonFrozen(w *runtimetest.World, d *testbed.Docker) {
+func daemonFrozen(w *runtimetest.World, d *testbed.Docker) { checkFrozen(w, d.Daemon) }
+
+func checkFrozen(w *runtimetest.World, d *testbed.Daemon) {
 	w.Setenv("SBX_ENGINE_TIMEOUT", "2s")
 	r := w.Pause("", "echo finished", "--allow", "a.test", "--egress", "socket")
 	d.Signal(syscall.SIGSTOP)
@@ -182,7 +192,7 @@ func daemonFrozen(w *runtimetest.World, d *testbed.Docker) {
 	w.Contains(during.Stderr, "did not answer", "sbx gc")
 	w.Refused(before, "did not answer")
 	w.GC()
-	w.Equal("left", d.Leftovers(during.RunID), []string(nil))
+	w.Equal("left", w.Leftovers(during.RunID), []string(nil))
 }
 
 func daemonRestarted(w *runtimetest.World, d *testbed.Docker) {
@@ -198,7 +208,7 @@ func daemonRestarted(w *runtimetest.World, d *testbed.Docker) {
 // TestUnsharedPaths has a daemon that sees only part of the host.
 func TestUnsharedPaths(t *testing.T) {
 	unshared := filepath.Join(bed.Dir, "unshared")
-	d := bed.StartDocker(t, testbed.DockerOptions{Setup: fmt.Sprintf(`
+	d := bed.StartDocker(t, testbed.Options{Setup: fmt.Sprintf(`
 		mkdir -p %[1]s; mount -t tmpfs tmpfs %[1]s; mkdir %[1]s/empty-there %[1]s/empty-here
 		mkdir -p %[1]s/go/pkg/mod %[1]s/jdk/bin`, unshared)})
 	tell(t, d, map[string]story{

@@ -50,15 +50,17 @@ func TestConformance(t *testing.T) {
 	}{
 		{"native as root", root, func(*testing.T) runtimetest.Target { return bed.Native(root) }},
 		{"native", ordinaryUser, func(*testing.T) runtimetest.Target { return bed.Native(ordinaryUser) }},
-		{"containerd as root", root, func(t *testing.T) runtimetest.Target { return bed.StartContainerd(t, "").Target() }},
-		{"containerd 1.7", ordinaryUser, func(t *testing.T) runtimetest.Target { return bed.StartContainerd(t, newerEngines(t)).Target() }},
+		{"containerd as root", root, func(t *testing.T) runtimetest.Target { return bed.StartContainerd(t, testbed.Options{}).Target() }},
+		{"containerd 1.7", ordinaryUser, func(t *testing.T) runtimetest.Target {
+			return bed.StartContainerd(t, testbed.Options{Bin: newerEngines(t)}).Target()
+		}},
 		{"docker as root", root, func(t *testing.T) runtimetest.Target {
 			target := bed.Docker(t).WithImages()
 			target.Features.Patient = true
 			return target
 		}},
 		{"docker 26.1", ordinaryUser, func(t *testing.T) runtimetest.Target {
-			return bed.StartDocker(t, testbed.DockerOptions{Bin: newerEngines(t)}).WithImages()
+			return bed.StartDocker(t, testbed.Options{Bin: newerEngines(t)}).WithImages()
 		}},
 		{"rootless docker", ordinaryUser, func(t *testing.T) runtimetest.Target {
 			target := bed.StartRootlessDocker(t, ordinaryUser).WithImages()
@@ -66,8 +68,14 @@ func TestConformance(t *testing.T) {
 			return target
 		}},
 		{"podman", root, func(t *testing.T) runtimetest.Target {
-			target := bed.StartPodman(t).WithImages()
+			target := bed.StartPodman(t, root).WithImages()
 			target.Features.PlainPaths, target.Features.Transports = true, []string{"socket", "link"}
+			return target
+		}},
+		{"rootless podman", ordinaryUser, func(t *testing.T) runtimetest.Target {
+			target := bed.StartPodman(t, ordinaryUser).WithImages()
+			target.Features.PlainPaths, target.Features.Transports = true, []string{"socket", "link"}
+			target.Features.Rootless, target.Features.Limits = true, false
 			return target
 		}},
 	} {

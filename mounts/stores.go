@@ -33,7 +33,7 @@ var stores = []string{
 	"$XDG_RUNTIME_DIR/docker.sock", "$XDG_RUNTIME_DIR/docker", "$XDG_RUNTIME_DIR/podman", "$XDG_RUNTIME_DIR/containers",
 	"$XDG_RUNTIME_DIR/containerd-rootless", "$XDG_RUNTIME_DIR/gnupg", "$XDG_RUNTIME_DIR/keyring",
 	"$XDG_RUNTIME_DIR/bus", "$XDG_RUNTIME_DIR/systemd",
-	"$SSH_AUTH_SOCK", "$CONTAINERD_ADDRESS",
+	"$SSH_AUTH_SOCK", "$DOCKER_HOST", "$CONTAINER_HOST", "$CONTAINERD_ADDRESS",
 }
 
 // Stores returns the rules that hide credential stores, and the files inside them that may stay readable.
@@ -44,7 +44,7 @@ func Stores(homes []string, getenv func(string) string) (rules []Rule, harmless 
 		if head == "~" {
 			bases = homes
 		} else if name, ok := strings.CutPrefix(head, "$"); ok {
-			bases = []string{getenv(name)}
+			bases = []string{strings.TrimPrefix(getenv(name), "unix://")}
 			if name == "KUBECONFIG" {
 				bases = filepath.SplitList(bases[0])
 			}

@@ -63,7 +63,7 @@ type User struct{ UID, GID int }
 
 // Limits bound the whole sandbox. Zero Memory or CPUs means no limit.
 type Limits struct {
-	Pids   int64
+	Pids   int64 // if the engine has no cgroup for it, the guest sets RLIMIT_NPROC
 	Memory int64 // bytes, swap included
 	CPUs   float64
 }

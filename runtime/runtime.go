@@ -36,7 +36,7 @@ const PingTimeout = 15 * time.Second
 // engine would finish it anyway, and only its answer says when to remove the result.
 const createGrace = 2 * time.Second
 
-// Lingering bounds a create call, which should finish even if ctx is cancelled meanwhile.
+// Lingering bounds a call that creates or starts something, which should finish even if ctx is cancelled meanwhile.
 func Lingering(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })

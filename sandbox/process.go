@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -124,8 +125,11 @@ func (p *process) deliver(fd int, to io.Writer, from net.Conn) {
 				}
 			}
 		}
-		if n == len(buffer) && n < 256<<10 {
-			buffer = make([]byte, 2*n)
+		if n == len(buffer) && n < link.Window {
+			buffer = make([]byte, link.Window)
+			if file, ok := to.(*os.File); ok {
+				link.Widen(file)
+			}
 		}
 	}
 }

@@ -203,7 +203,7 @@ func (s *sandbox) startRelay(ctx context.Context, filter *network.Filter, remote
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
-	request := &link.Relay{Listen: relay.Inside, Secret: rand.Text()}
+	request := &link.Relay{Listen: relay.Inside, Secret: rand.Text(), Pids: runtime.RelayPids}
 	proxy := s.startProxy(filter, request.Secret)
 	proxy.Serve(link.Tunnels(session))
 	if relay.Gateway.IsValid() {

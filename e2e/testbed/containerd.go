@@ -18,14 +18,14 @@ type Containerd struct{ *Daemon }
 // ContainerdNamespace is not sbx's default, which shows that the variable is honoured.
 const ContainerdNamespace = "tests"
 
-// StartContainerd starts a daemon that has Images. bin, if set, is a folder of programs to prefer.
-func (b *Bed) StartContainerd(t testing.TB, bin string) Containerd {
+// StartContainerd starts a daemon that has Images.
+func (b *Bed) StartContainerd(t testing.TB, options Options) Containerd {
 	t.Helper()
 	c := Containerd{b.newDaemon(t)}
-	c.script = spyRuntime + `
+	c.script = options.apply(spyRuntime + `
 		printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n' >config.toml
-		PATH=` + filepath.Join(bin, ".") + `:$PWD:$PATH
-		exec containerd --config config.toml --root "$PWD/root" --state "$PWD/state" --address ` + c.Socket
+		PATH=$PWD:$PATH
+		exec containerd --config config.toml --root "$PWD/root" --state "$PWD/state" --address ` + c.Socket)
 	c.answers = func() bool { return c.Command("--connect-timeout", "100ms", "version").Run() == nil }
 	c.Start()
 	c.CLI("images", "import", b.ImageArchive(t))

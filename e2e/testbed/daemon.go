@@ -85,9 +85,20 @@ func (d *Daemon) output(cmd *exec.Cmd) string {
 	return strings.TrimSpace(string(out))
 }
 
-// unshared returns a script that runs setup and then script in a mount namespace of their own.
-func unshared(setup, script string) string {
-	return "cat >inner <<'END'\n" + setup + "\n" + script + "\nEND\nexec unshare --mount --propagation slave sh -e inner"
+// Options say how a daemon differs from the usual one.
+type Options struct {
+	Bin   string // a folder of programs to prefer
+	Setup string // a shell script that runs first, in a mount namespace of the daemon's own
+}
+
+func (o Options) apply(script string) string {
+	if o.Bin != "" {
+		script = "PATH=" + o.Bin + ":$PATH\n" + script
+	}
+	if o.Setup != "" {
+		script = "cat >inner <<'END'\n" + o.Setup + "\n" + script + "\nEND\nexec unshare --mount --propagation slave sh -e inner"
+	}
+	return script
 }
 
 // spyRuntime is a shell line that makes ./spy: an OCI runtime that leaves a mark and is runc.

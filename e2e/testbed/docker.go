@@ -40,38 +40,27 @@ func keepExternalSocket(dir string) error {
 // Docker is a daemon that speaks the Engine API.
 type Docker struct{ *Daemon }
 
-// DockerOptions say how a daemon differs from the usual one.
-type DockerOptions struct {
-	Bin   string // a folder of programs to prefer
-	Setup string // a shell script that runs first, in a mount namespace of the daemon's own
-}
-
 // Docker returns the engine that DOCKER_HOST names, or else starts one.
 func (b *Bed) Docker(t testing.TB) *Docker {
 	if os.Getenv("DOCKER_HOST") != "" {
 		return &Docker{&Daemon{Socket: filepath.Join(b.Dir, externalSocket), t: t, bed: b}}
 	}
-	return b.StartDocker(t, DockerOptions{})
+	return b.StartDocker(t, Options{})
 }
 
 const dockerFlags = `--host "unix://$PWD/engine.sock" --config-file "$PWD/daemon.json" --dns 127.0.0.1 ` +
 	`--data-root "$PWD/data" --exec-root "$PWD/run" --pidfile "$PWD/pid"`
 
 // StartDocker starts a daemon. Only one can run at a time.
-func (b *Bed) StartDocker(t testing.TB, options DockerOptions) *Docker {
+func (b *Bed) StartDocker(t testing.TB, options Options) *Docker {
 	t.Helper()
-	script := spyRuntime + "echo {} >daemon.json\nPATH=" + filepath.Join(options.Bin, ".") + `:$PATH
-		exec dockerd --add-runtime "spy=$PWD/spy" ` + dockerFlags
-	if options.Setup != "" {
-		script = unshared(options.Setup, script)
-	}
-	return b.startEngine(t, script)
+	return b.startEngine(t, options.apply(spyRuntime+`echo {} >daemon.json; exec dockerd --add-runtime "spy=$PWD/spy" `+dockerFlags))
 }
 
 // StartRootlessDocker starts a daemon as user, who gets an account and a tun device that only the daemon sees.
 func (b *Bed) StartRootlessDocker(t testing.TB, user syscall.Credential) *Docker {
 	t.Helper()
-	return b.startEngine(t, unshared(asAccount(user), `echo {} >daemon.json
+	return b.startEngine(t, Options{Setup: asAccount(user)}.apply(`echo {} >daemon.json
 		exec $as rootlesskit --net slirp4netns --disable-host-loopback --copy-up /etc --copy-up /run --propagation rslave \
 			sh -c 'rm -f /run/docker /run/containerd /run/xtables.lock; exec dockerd "$@"' sh `+dockerFlags))
 }
@@ -88,12 +77,16 @@ func asAccount(user syscall.Credential) string {
 		as="setpriv --reuid %[1]d --regid %[2]d --clear-groups"`, user.Uid, user.Gid)
 }
 
-// StartPodman starts Podman's Docker-compatible service.
-func (b *Bed) StartPodman(t testing.TB) *Docker {
+// StartPodman starts Podman's Docker-compatible service as user.
+func (b *Bed) StartPodman(t testing.TB, user syscall.Credential) *Docker {
 	t.Helper()
-	return b.startEngine(t, `
+	var options Options
+	if user.Uid != 0 {
+		options.Setup = asAccount(user)
+	}
+	return b.startEngine(t, options.apply(`
 		printf '[containers]\ndefault_ulimits=["nofile=1024:1024", "nproc=30000:30000"]\n[engine]\ncgroup_manager="cgroupfs"\nevents_logger="file"\nruntime="runc"\n[network]\nnetwork_config_dir="%s/networks"\n' "$PWD" >containers.conf
-		CONTAINERS_CONF=$PWD/containers.conf HOME=$PWD exec podman --root "$PWD/root" --runroot "$PWD/run" system service --time 0 "unix://$PWD/engine.sock"`)
+		CONTAINERS_CONF=$PWD/containers.conf HOME=$PWD exec $as podman --root "$PWD/root" --runroot "$PWD/run" system service --time 0 "unix://$PWD/engine.sock"`))
 }
 
 func (b *Bed) startEngine(t testing.TB, script string) *Docker {
@@ -154,7 +147,7 @@ func (d *Docker) Leftovers(runID string) (names []string) {
 // Target describes the daemon to the conformance suite. It has no images yet.
 func (d *Docker) Target() runtimetest.Target {
 	target := d.bed.Target()
-	target.Env, target.Leftovers = d.Env(), d.Leftovers
+	target.Env, target.Leftovers = append(d.Env(), "SBX_BACKEND=docker"), d.Leftovers
 	target.Metadata = func(runID string) string { return d.CLI("container", "inspect", "sbx-"+runID) }
 	target.Features = runtimetest.Features{Transports: []string{"socket", "relay", "link"}, OpenNetwork: true, Limits: true}
 	return target

@@ -30,15 +30,15 @@ func run(options Options) error {
 	}
 	// The kernel would end the rest too, but only after closing their stdin, which gives them a moment to act on that.
 	defer unix.Kill(-1, unix.SIGKILL) //nolint:errcheck // there may be nobody to kill
-	if err := harden(); err != nil {
-		return err
-	}
 	conn, err := connect(options)
 	if err != nil {
 		return err
 	}
 	session, err := link.Guest(conn, options.Remote)
 	if err != nil {
+		return err
+	}
+	if err := harden(); err != nil { // while the host prepares its first request
 		return err
 	}
 	orphaned := time.AfterFunc(setupTimeout, func() { os.Exit(125) })
@@ -130,7 +130,7 @@ func (g *guest) setup(setup *link.Setup) (proxy netip.AddrPort, err error) {
 }
 
 func (g *guest) relay(request *link.Relay) (netip.AddrPort, error) {
-	if err := proveProcess(); err != nil {
+	if err := errors.Join(proveProcess(), limitProcesses(request.Pids)); err != nil {
 		return netip.AddrPort{}, err
 	}
 	r := relay.Relay{Secret: request.Secret, Peers: request.Listen.Masked()}

@@ -12,7 +12,7 @@ import (
 )
 
 // spareThreads covers every goroutine of a command being in a system call at once.
-const spareThreads = 8
+const spareThreads = 6
 
 // harden protects the guest from commands, which share its user and its limits.
 func harden() error {

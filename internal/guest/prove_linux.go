@@ -38,7 +38,7 @@ func prove(setup *link.Setup, sameKernel bool) error {
 		proveNothingElseWritable(setup.Mounts),
 		proveMasksEmpty(setup.Mounts),
 		proveProcess(),
-		provePidsLimit(setup.Pids),
+		limitProcesses(setup.Pids),
 		proveInterfaces(setup.Interfaces),
 	)
 }
@@ -143,17 +143,6 @@ func proveProcess() error {
 	// sbx's filter refuses this before the kernel can object to the descriptor.
 	if !errors.Is(unix.Fchmod(-1, unix.S_ISUID), unix.EPERM) {
 		return errors.New("the seccomp filter is not in force")
-	}
-	return nil
-}
-
-func provePidsLimit(limit int64) error {
-	var rlimit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NPROC, &rlimit) == nil && rlimit.Max <= uint64(limit) {
-		return nil
-	}
-	if actual := cgroupValue("pids", "pids.max", "pids.max", ""); actual == 0 || actual > limit {
-		return fmt.Errorf("the limit of %d processes is not in force", limit)
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"github.com/creack/pty"
-	"golang.org/x/sys/unix"
 
 	"github.com/sbx/sbx/internal/link"
 )
@@ -67,16 +66,11 @@ func (s *stdio) feed(from net.Conn, session *link.Session) {
 	}
 }
 
-const (
-	defaultPipeSize = 64 << 10
-	bulkPipeSize    = 256 << 10
-)
-
 // drain copies descriptor fd to the host until no process can write to it.
 func (s *stdio) drain(fd int, to net.Conn) {
 	defer to.Close()
 	from := s.ours[fd]
-	buffer := make([]byte, defaultPipeSize)
+	buffer := make([]byte, 64<<10)
 	for from != nil {
 		n, err := from.Read(buffer)
 		if err != nil {
@@ -85,16 +79,9 @@ func (s *stdio) drain(fd int, to net.Conn) {
 		if _, err := to.Write(buffer[:n]); err != nil {
 			return
 		}
-		// Pipes count against a quota of the user's, so only a full one grows.
-		if n == len(buffer) && n < bulkPipeSize {
-			buffer = make([]byte, bulkPipeSize)
-			growPipe(from)
+		if n == len(buffer) && n < link.Window/2 {
+			buffer = make([]byte, link.Window/2)
+			link.Widen(from)
 		}
-	}
-}
-
-func growPipe(pipe *os.File) {
-	if raw, err := pipe.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, bulkPipeSize) })
 	}
 }

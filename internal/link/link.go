@@ -29,6 +29,9 @@ const (
 	MaxGuestMessage = 64 << 10
 )
 
+// Window is how many bytes of a stream can be under way. More costs memory and gains no speed.
+const Window = 256 << 10
+
 // Session is one end of a link.
 type Session = yamux.Session
 
@@ -46,7 +49,7 @@ func Guest(conn io.ReadWriteCloser, remote bool) (*Session, error) {
 func config(remote bool) *yamux.Config {
 	c := &yamux.Config{
 		AcceptBacklog:          64,
-		MaxStreamWindowSize:    512 << 10,
+		MaxStreamWindowSize:    Window,
 		EnableKeepAlive:        remote,
 		KeepAliveInterval:      SilenceLimit / 4,
 		ConnectionWriteTimeout: math.MaxInt64,

@@ -51,6 +51,7 @@ type Relay struct {
 	Listen netip.Prefix   // its address on the internal network, with that network's size
 	Proxy  netip.AddrPort // if this is unset or does not answer, tunnels ride the link
 	Secret string
+	Pids   int64
 }
 
 // Reply answers Setup and Relay.

@@ -10,6 +10,7 @@ import (
 	"net"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
@@ -54,6 +55,7 @@ type Backend struct {
 	config    Config
 	isDefault bool
 	client    *client.Client
+	answered  atomic.Bool
 }
 
 // New returns a backend without contacting the daemon. The caller must Close it.
@@ -88,18 +90,8 @@ func (*Backend) Name() string { return "containerd" }
 
 // Probe implements runtime.Backend.
 func (b *Backend) Probe(ctx context.Context) (runtime.Engine, error) {
-	// The client would wait for a socket to appear, and hide why it cannot connect.
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", b.config.Address)
-	if errors.Is(err, fs.ErrPermission) {
-		return runtime.Engine{}, runtime.Errorf(runtime.ErrUnavailable, "cannot reach containerd: permission denied at %s; run as root", b.config.Address)
-	} else if err != nil {
-		return runtime.Engine{}, b.failed("reach containerd", errdefs.ErrUnavailable)
-	}
-	conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, min(runtime.PingTimeout, b.config.Timeout))
-	defer cancel()
-	if _, err := b.client.Version(ctx); err != nil {
-		return runtime.Engine{}, b.failed("reach containerd", errgrpc.ToNative(err))
+	if err := b.ping(ctx); err != nil {
+		return runtime.Engine{}, err
 	}
 	return runtime.Engine{
 		RootFolder: true,
@@ -110,6 +102,28 @@ func (b *Backend) Probe(ctx context.Context) (runtime.Engine, error) {
 			runtime.StdioLink:   "its shim keeps stdin open after sbx has died",
 		},
 	}, nil
+}
+
+// ping succeeds without asking once the daemon has answered.
+func (b *Backend) ping(ctx context.Context) error {
+	if b.answered.Load() {
+		return nil
+	}
+	// The client would wait for a socket to appear, and hide why it cannot connect.
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", b.config.Address)
+	if errors.Is(err, fs.ErrPermission) {
+		return runtime.Errorf(runtime.ErrUnavailable, "cannot reach containerd: permission denied at %s; run as root", b.config.Address)
+	} else if err != nil {
+		return b.failed("reach containerd", errdefs.ErrUnavailable)
+	}
+	conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, min(runtime.PingTimeout, b.config.Timeout))
+	defer cancel()
+	if _, err := b.client.Version(ctx); err != nil {
+		return b.failed("reach containerd", errgrpc.ToNative(err))
+	}
+	b.answered.Store(true)
+	return nil
 }
 
 func (b *Backend) deadline(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -17,7 +17,7 @@ const sigKill = 9
 
 // List implements runtime.Backend.
 func (b *Backend) List(ctx context.Context) (resources []runtime.Resource, err error) {
-	if _, err := b.Probe(ctx); err != nil {
+	if err := b.ping(ctx); err != nil {
 		return nil, err
 	}
 	ctx, cancel := b.deadline(ctx)

@@ -108,29 +108,38 @@ func (b *Backend) connect(ctx context.Context) (*daemon, error) {
 			"the daemon at %s is spoken to in API %s, and sbx needs %s; use Docker 20.10 or later", b.endpoint.host, version, minAPIVersion)
 	}
 
-	found := &daemon{pidsCgroup: true, lacks: map[runtime.Feature]string{}}
-	if !ownedByRoot(b.endpoint.socket()) { // Info costs a fifth of a whole run
-		info, err := b.client.Info(ctx)
-		if err != nil {
-			return nil, b.failed("ask Docker about itself", err)
-		}
-		found.rootless = slices.Contains(info.SecurityOptions, "name=rootless")
-		if found.pidsCgroup = info.PidsLimit && info.CgroupDriver != "none"; found.rootless && !found.pidsCgroup {
-			const why = "this rootless engine has no cgroup; it needs cgroup v2 and a systemd user session"
-			found.lacks[runtime.MemoryLimit], found.lacks[runtime.CPULimit] = why, why
-		}
+	if b.daemon, err = b.identify(ctx, ping); err != nil {
+		return nil, b.failed("ask Docker about itself", err)
 	}
+	return b.daemon, nil
+}
+
+// identify asks no more than it must, since each question costs a fifth of a whole run.
+func (b *Backend) identify(ctx context.Context, ping types.Ping) (*daemon, error) {
+	found := &daemon{pidsCgroup: true, lacks: map[runtime.Feature]string{}}
 	if ping.Experimental { // as Podman always claims to be
 		version, err := b.client.ServerVersion(ctx)
 		if err != nil {
-			return nil, b.failed("ask Docker about itself", err)
+			return nil, err
 		}
 		found.podman = slices.ContainsFunc(version.Components, func(c types.ComponentVersion) bool { return c.Name == "Podman Engine" })
 	}
 	if found.podman {
 		found.lacks[runtime.RelayEgress] = "Podman cannot keep the host off an internal network; use --egress auto"
 	}
-	b.daemon = found
+	if ownedByRoot(b.endpoint.socket()) {
+		return found, nil
+	}
+	info, err := b.client.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Podman 4.3 does not say so, but its socket belongs to its user.
+	found.rootless = slices.Contains(info.SecurityOptions, "name=rootless") || found.podman && b.endpoint.socket() != ""
+	if found.rootless && info.CgroupDriver != "systemd" {
+		const why = "this rootless engine has no cgroup; it needs cgroup v2 and a systemd user session"
+		found.pidsCgroup, found.lacks[runtime.MemoryLimit], found.lacks[runtime.CPULimit] = false, why, why
+	}
 	return found, nil
 }
 

@@ -75,10 +75,8 @@ func hardened(plan *runtime.Plan, found *daemon, role string, image runtime.Imag
 			s.HostConfig.Tmpfs[path] = "ro"
 		}
 	}
-	if found.pidsCgroup || !found.rootless { // root is not bound by the rlimit
+	if found.pidsCgroup {
 		s.HostConfig.PidsLimit = &pids
-	} else {
-		s.HostConfig.Ulimits = []*container.Ulimit{{Name: "nproc", Soft: pids, Hard: pids}}
 	}
 	return s
 }

@@ -74,7 +74,10 @@ func (b *Backend) create(ctx context.Context, s spec) error {
 
 // start returns the container's stdio if its spec is attachable.
 func (b *Backend) start(ctx context.Context, s spec) (stdio *attachment, err error) {
-	ctx, cancel := b.deadline(ctx)
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := runtime.Lingering(ctx, b.config.Timeout)
 	defer cancel()
 	if s.Config.OpenStdin {
 		if stdio, err = b.attach(ctx, s.resource.Name); err != nil {

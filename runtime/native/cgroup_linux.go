@@ -114,8 +114,8 @@ func makeCgroups(parents []cgroup, name string, resources *specs.LinuxResources)
 }
 
 // listCgroups searches every hierarchy whole, since a crashed sbx may have been in any cgroup.
-func listCgroups(root string) (found []runtime.Resource) {
-	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+func listCgroups(ctx context.Context, root string) (found []runtime.Resource, err error) {
+	err = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && strings.HasPrefix(entry.Name(), "sbx-") {
 			if resource, ours := runtime.RecognizeFolder(runtime.KindCgroup, path, entry); ours {
 				members, _ := os.ReadFile(path + "/cgroup.procs")
@@ -123,9 +123,9 @@ func listCgroups(root string) (found []runtime.Resource) {
 				found = append(found, resource)
 			}
 		}
-		return nil
+		return ctx.Err()
 	})
-	return found
+	return found, err
 }
 
 // removeCgroup waits for the processes in it, which die with their sbx.

@@ -69,9 +69,6 @@ func (s *script) raiseLoopback() {
 }
 
 func (s *script) becomeUser(process *specs.Process, asRoot bool) {
-	for _, limit := range process.Rlimits { // only ever RLIMIT_NPROC
-		s.add("limit processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: limit.Soft, Max: limit.Hard}, 0)
-	}
 	// With an empty bounding set, exec leaves no capability even to uid 0. Numbers that the kernel lacks fail.
 	for capability := range 64 {
 		s.add("drop capabilities", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability).mayFail = capability > unix.CAP_AUDIT_READ

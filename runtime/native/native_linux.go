@@ -7,7 +7,6 @@ import (
 	"os"
 	"sync"
 
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/sbx/sbx/runtime"
@@ -64,15 +63,6 @@ func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runti
 	if err != nil {
 		return instance, runtime.Errorf(runtime.ErrUnavailable, "cannot set the limits: %w", err)
 	}
-	if !hasController(groups, "pids") {
-		if plan.User.UID == 0 {
-			return instance, runtime.Errorf(runtime.ErrUnsupported,
-				"nothing would limit root's processes, as there is no pids cgroup to be had; run as another user, or use Docker")
-		}
-		limit := uint64(plan.Limits.Pids)
-		spec.Process.Rlimits = []specs.POSIXRlimit{{Type: "RLIMIT_NPROC", Soft: limit, Hard: limit}}
-	}
-
 	args := &cloneArgs{flags: cloneFlags(spec)}
 	if len(groups) > 0 && groups[0].unified {
 		dir, err := os.Open(groups[0].dir)
@@ -102,8 +92,8 @@ func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runti
 }
 
 // List implements runtime.Backend. Only cgroups can outlast their sbx.
-func (*Backend) List(context.Context) ([]runtime.Resource, error) {
-	return listCgroups(cgroupRoot), nil
+func (*Backend) List(ctx context.Context) ([]runtime.Resource, error) {
+	return listCgroups(ctx, cgroupRoot)
 }
 
 // Remove implements runtime.Backend.

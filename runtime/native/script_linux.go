@@ -33,7 +33,8 @@ const (
 	firstFree = 4
 )
 
-// add appends a call. An argument is an int, a uintptr, a string, or a pointer to something that holds no pointers of its own.
+// add appends a call. An argument is an int, a uintptr, a string, a list of strings, or a pointer.
+// The caller pins whatever that pointer's target points to.
 func (s *script) add(purpose string, number uintptr, args ...any) *call {
 	c := call{number: number, purpose: purpose}
 	for i, arg := range args {

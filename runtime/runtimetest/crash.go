@@ -105,7 +105,7 @@ var crashCases = []testCase{
 			if o.Status != 0 {
 				w.Ended(o, "signaled", 130)
 			}
-			w.Equal("left", slices.Concat(w.Leftovers(o.RunID), w.Scratch()), []string(nil))
+			w.Equal("left after "+o.Stderr, slices.Concat(w.Leftovers(o.RunID), w.Scratch()), []string(nil))
 		})
 	}},
 

@@ -28,6 +28,7 @@ type Result struct {
 	RunID    string `json:"run_id"`
 	Outcome  string `json:"outcome"`
 	ExitCode int    `json:"exit_code"`
+	Backend  string `json:"backend"`
 	Egress   string `json:"egress"`
 	Denied   []struct {
 		Host  string `json:"host"`

@@ -17,6 +17,32 @@ const (
 	maxCensus = 1 << 14
 )
 
+// limitProcesses falls back on RLIMIT_NPROC where the engine has set no cgroup limit.
+func limitProcesses(limit int64) error {
+	if actual := cgroupValue("pids", "pids.max", "pids.max", ""); actual != 0 && actual <= limit {
+		return nil
+	}
+	var current unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NPROC, &current); err != nil {
+		return err
+	}
+	hard := min(current.Max, uint64(limit))
+	// Only trying shows whether the kernel holds this user to it, since the host's root can go by any uid here.
+	if err := unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: 1, Max: hard}); err != nil {
+		return err
+	}
+	binding := forkRefused()
+	if err := unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: hard, Max: hard}); err != nil || binding {
+		return err
+	}
+	return errors.New("with no pids cgroup, nothing limits root's processes; run as another user")
+}
+
+func forkRefused() bool {
+	_, err := syscall.ForkExec("/proc/absent", nil, nil)
+	return errors.Is(err, unix.EAGAIN)
+}
+
 // awaitCounting waits for a command. The kernel keeps no record of enforcing
 // RLIMIT_NPROC, so under that limit it also samples whether the sandbox is full.
 func awaitCounting(ended <-chan syscall.WaitStatus) (status syscall.WaitStatus, full bool) {
@@ -37,15 +63,8 @@ func awaitCounting(ended <-chan syscall.WaitStatus) (status syscall.WaitStatus, 
 
 func isFull(limit uint64) bool {
 	count := countThreads()
-	if count+censusSlack >= limit {
-		return true
-	}
-	// A rootless engine's own threads count against the limit too, so a busy sandbox asks the kernel.
-	if count < limit/4 {
-		return false
-	}
-	_, err := syscall.ForkExec("/proc/absent", nil, nil)
-	return errors.Is(err, unix.EAGAIN)
+	// A rootless engine's own threads count against the limit too, so a busy sandbox also asks the kernel.
+	return count+censusSlack >= limit || count >= limit/4 && forkRefused()
 }
 
 func countThreads() (count uint64) {
