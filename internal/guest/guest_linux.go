@@ -46,7 +46,7 @@ func run(options Options) error {
 	for {
 		stream, err := session.Accept()
 		if err != nil {
-			return nil //nolint:nilerr // a closed link is the order to exit
+			return nil // a closed link is the order to exit
 		}
 		orphaned.Stop()
 		if err := g.serve(stream); err != nil {
