@@ -170,7 +170,7 @@ func engineFloor(b *testing.B, d *testbed.Docker) contestant {
 
 // memory adds the peaks of sbx and its guest, read while both still run.
 func (t *track) memory() {
-	args := sbxRun("", "sh", "-c", "head -c 4G /dev/zero; grep VmHWM /proc/1/status >&2; echo; read end").args
+	args := sbxRun("", "sh", "-c", "head -c 4G /dev/zero; cat /proc/1/status >&2; echo; read end").args
 	var guest strings.Builder
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stderr = t.dir, t.env, &guest
@@ -185,8 +185,12 @@ func (t *track) memory() {
 	if err := errors.Join(err, readErr, cmd.Wait()); err != nil {
 		t.Fatal(err)
 	}
-	total := float64(runtimetest.PeakKiB(string(host))+runtimetest.PeakKiB(guest.String())) / 1024
+	sum := func(field string) float64 {
+		return float64(runtimetest.StatusKiB(string(host), field)+runtimetest.StatusKiB(guest.String(), field)) / 1024
+	}
+	total := sum("VmHWM")
 	fmt.Fprintf(t.table, "peak memory, 4 GiB through\t%.1f MiB\t\t\t\t50 MiB\t%s\n", total, map[bool]string{true: "met", false: "MISSED"}[total < 50])
+	fmt.Fprintf(t.table, "of that, mapped code\t%.1f MiB\t\t\t\t\t\n", sum("RssFile"))
 }
 
 func BenchmarkContainerd(b *testing.B) {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime/debug"
 
 	"github.com/creack/pty"
 
@@ -82,6 +83,7 @@ func (s *stdio) drain(fd int, to net.Conn) {
 		if n == len(buffer) && n < link.Window/2 {
 			buffer = make([]byte, link.Window/2)
 			link.Widen(from)
+			debug.SetGCPercent(25) // or garbage piles up to 4 MiB, inside the command's memory limit
 		}
 	}
 }

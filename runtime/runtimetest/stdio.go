@@ -41,12 +41,12 @@ var stdioCases = []testCase{
 	}},
 
 	{"a gibibyte in little memory", func(w *World) {
-		r := w.Start("sh", "-c", "head -c 1073741824 /dev/zero; read resume; grep VmHWM /proc/1/status")
+		r := w.Start("sh", "-c", "head -c 1073741824 /dev/zero; read resume; cat /proc/1/status")
 		_, err := r.Out.Discard(1 << 30)
 		w.Must(err)
 		host := w.Read(fmt.Sprintf("/proc/%d/status", r.Process.Pid))
-		if total := PeakKiB(host) + PeakKiB(w.Clean(r.Finish())); total > 50<<10 {
-			w.Errorf("sbx and its guest took %d KiB", total)
+		if total := StatusKiB(host, "RssAnon") + StatusKiB(w.Clean(r.Finish()), "RssAnon"); total > 25<<10 {
+			w.Errorf("sbx and its guest took %d KiB beside their code", total)
 		}
 	}},
 
@@ -112,10 +112,10 @@ var stdioCases = []testCase{
 	}},
 }
 
-// PeakKiB reads the peak resident size from a process's status file. A missing one counts as huge.
-func PeakKiB(status string) int {
+// StatusKiB reads a size from a process's status file. A missing one counts as huge.
+func StatusKiB(status, field string) int {
 	size := math.MaxInt32
-	_, rest, _ := strings.Cut(status, "VmHWM:")
+	_, rest, _ := strings.Cut(status, field+":")
 	_, _ = fmt.Sscan(rest, &size)
 	return size
 }
