@@ -28,13 +28,18 @@ type Facts struct {
 	names map[string][]string
 }
 
+// NewFacts returns a fresh view of this machine's files, without its mounts.
+func NewFacts() *Facts {
+	return &Facts{FS: os.DirFS("/"), MountPoints: map[string]string{}, FoldsNames: goruntime.GOOS == "darwin"}
+}
+
 // HostFacts returns a fresh view of this machine.
 func HostFacts() (*Facts, error) {
 	table, err := mountinfo.GetMounts(nil)
 	if err != nil {
 		return nil, fmt.Errorf("list the host's mounts: %w", err)
 	}
-	f := &Facts{FS: os.DirFS("/"), MountPoints: map[string]string{}, FoldsNames: goruntime.GOOS == "darwin"}
+	f := NewFacts()
 	for _, m := range table {
 		f.MountPoints[m.Mountpoint] = m.FSType
 	}

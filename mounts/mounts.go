@@ -23,6 +23,9 @@ const (
 	ScratchRoot  = "root"
 )
 
+// OriginOwn marks the mounts that every sandbox has.
+const OriginOwn = "sbx"
+
 // Access is what a Rule asks for.
 type Access int
 

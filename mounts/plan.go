@@ -123,7 +123,7 @@ func (p *planner) pinAndWatch() {
 		}
 		for dir := range upward(path) {
 			if p.parentAccess(dir) == Write {
-				p.bind(dir, "pin")
+				p.bind(dir, "holds a restriction below it in place")
 			}
 		}
 		// Below a screen the mount point is sbx's own, out of the host's reach.
@@ -139,7 +139,7 @@ func (p *planner) placeHarmless() {
 		mask, _ := nearest(p.hidden, file.Real)
 		if _, masked := p.points[file.Parent]; masked && mask.Store && mask.Real == file.Parent &&
 			file.Exists() && file.Mode().IsRegular() && filepath.Base(file.Real) == filepath.Base(path) {
-			p.bind(file.Real, "harmless")
+			p.bind(file.Real, "harmless part of a credential store")
 		}
 	}
 }
@@ -168,7 +168,7 @@ func (p *planner) placeAliases() {
 
 func (p *planner) placeOwn() {
 	own := func(target string, source Entry, readOnly bool) {
-		p.points[target] = p.fromScratch(target, source, readOnly, "sbx")
+		p.points[target] = p.fromScratch(target, source, readOnly, OriginOwn)
 	}
 	p.layout.TempDir = "/tmp"
 	if _, taken := p.points["/tmp"]; taken {
@@ -191,7 +191,7 @@ func (p *planner) placeOwn() {
 }
 
 func (p *planner) placeRoot() {
-	p.points["/"] = p.fromScratch("/", Entry{Path: ScratchRoot, Type: fs.ModeDir}, true, "sbx")
+	p.points["/"] = p.fromScratch("/", Entry{Path: ScratchRoot, Type: fs.ModeDir}, true, OriginOwn)
 	for _, entry := range append([]Entry{{"proc", fs.ModeDir, ""}, {"sys", fs.ModeDir, ""}, {"dev", fs.ModeDir, ""}}, p.RootLinks...) {
 		entry.Path = filepath.Join(ScratchRoot, entry.Path)
 		p.layout.Scratch = append(p.layout.Scratch, entry)

@@ -65,7 +65,7 @@ func (p *planner) placeScreens() error {
 			return fmt.Errorf("%q may hold credentials, and sbx can guard them only in a folder of up to %d entries; mount just the paths inside it that the command needs", dir, MaxScreenEntries)
 		}
 		listing := Entry{Path: "screen" + strconv.Itoa(i), Type: fs.ModeDir}
-		screen := p.fromScratch(dir, listing, true, "screen")
+		screen := p.fromScratch(dir, listing, true, "guards a credential store")
 		screen.guards = true
 		p.points[dir] = screen
 
@@ -76,7 +76,7 @@ func (p *planner) placeScreens() error {
 			case node.Link != "":
 				p.layout.Scratch = append(p.layout.Scratch, Entry{filepath.Join(listing.Path, name), fs.ModeSymlink, node.Link})
 			case node.IsDir() || node.Mode().IsRegular():
-				p.bind(path, "screen")
+				p.bind(path, "entry of a listing")
 			}
 		}
 	}

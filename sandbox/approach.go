@@ -64,7 +64,7 @@ func (p planning) next(failure error, b *blueprint) (approach, error) {
 		"or mount it at the same path in a sidecar daemon"
 	switch origin := b.originOf(unseen.Path); {
 	case mounts.Within(unseen.Path, b.Scratch):
-		return a, fmt.Errorf("%w; point SBX_SCRATCH at a folder that it can see, or %s", &runtime.UnseenError{Path: p.host.scratch}, share)
+		return a, fmt.Errorf("%w; point SBX_SCRATCH at a folder that it can see, or %s", &runtime.UnseenError{Path: p.host.Scratch}, share)
 	case origin == originGoCache && a.goCache:
 		a.goCache = false
 	case origin == images.Origin && p.policy.Image == "" && a.image == images.HostRef && p.engine.Has(runtime.NamedImages):

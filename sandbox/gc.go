@@ -54,12 +54,12 @@ func (r *Runner) listGarbage(ctx context.Context) ([]runtime.Resource, error) {
 
 // garbageAmong judges resources together with the scratch folders.
 func (r *Runner) garbageAmong(resources []runtime.Resource) ([]runtime.Resource, error) {
-	places, err := findFolders(r.Environ)
+	places, err := FindFolders(r.Environ)
 	if err != nil {
 		return nil, err
 	}
 	self, ownerErr := runtime.CurrentOwner()
-	scratch, listErr := listScratch(places.scratch)
+	scratch, listErr := listScratch(places.Scratch)
 	if err := errors.Join(ownerErr, listErr); err != nil {
 		return nil, err
 	}

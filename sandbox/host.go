@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -14,48 +15,63 @@ import (
 	"github.com/sbx/sbx/runtime"
 )
 
-// folders are the caller's home and sbx's own places on the host.
-type folders struct {
-	home                 string
-	config, state, cache string
-	scratch              string
+// Folders are the caller's home and sbx's own places on the host.
+type Folders struct {
+	Home                 string
+	Config, State, Cache string
+	Scratch              string
 }
 
-func findFolders(env environ) (folders, error) {
-	f := folders{home: env.get("HOME")}
-	if !filepath.IsAbs(f.home) {
+// FindFolders reads HOME, the XDG variables and SBX_SCRATCH in the host's environment.
+func FindFolders(hostEnv []string) (Folders, error) {
+	env := environ(hostEnv)
+	f := Folders{Home: env.get("HOME")}
+	if !filepath.IsAbs(f.Home) {
 		account, err := user.Current()
 		if err != nil {
 			return f, runtime.Errorf(runtime.ErrInvalid, "cannot find the home folder, whose credentials sbx must hide; set HOME")
 		}
-		f.home = account.HomeDir
+		f.Home = account.HomeDir
 	}
 	xdg := func(variable, fallback string) string {
 		if dir := env.get(variable); filepath.IsAbs(dir) {
 			return filepath.Join(dir, "sbx")
 		}
-		return filepath.Join(f.home, fallback, "sbx")
+		return filepath.Join(f.Home, fallback, "sbx")
 	}
-	f.config, f.state, f.cache = xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state"), xdg("XDG_CACHE_HOME", ".cache")
+	f.Config, f.State, f.Cache = xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state"), xdg("XDG_CACHE_HOME", ".cache")
 	var err error
-	f.scratch, err = filepath.Abs(cmp.Or(env.get("SBX_SCRATCH"), filepath.Join(f.state, "scratch")))
+	f.Scratch, err = filepath.Abs(cmp.Or(env.get("SBX_SCRATCH"), filepath.Join(f.State, "scratch")))
 	return f, err
 }
 
 // expand resolves a leading ~ against the home folder, and a relative path against base.
-func (f folders) expand(path, base string) string {
+func (f Folders) expand(path, base string) string {
 	switch {
 	case path == "~" || strings.HasPrefix(path, "~/"):
-		return filepath.Join(f.home, path[1:])
+		return filepath.Join(f.Home, path[1:])
 	case filepath.IsAbs(path):
 		return filepath.Clean(path)
 	}
 	return filepath.Join(base, path)
 }
 
+// Workspace returns the real path of a Policy's workspace.
+func (f Folders) Workspace(given string) (string, error) {
+	path, err := filepath.Abs(f.expand(given, ""))
+	if err != nil {
+		return "", err
+	}
+	found := mounts.NewFacts().Resolve(path)
+	if !found.IsDir() {
+		return "", runtime.Errorf(runtime.ErrInvalid, "the workspace %q: %w; name a folder with -C", found.Real, cmp.Or(found.Err, error(syscall.ENOTDIR)))
+	}
+	return found.Real, nil
+}
+
 // host is what a run knows about the machine, gathered once.
 type host struct {
-	folders
+	Folders
 	env       environ
 	files     *mounts.Facts
 	owner     runtime.Owner
@@ -70,35 +86,31 @@ type account struct {
 	name, group string
 }
 
-func surveyHost(env environ, places folders, workspace string) (*host, error) {
-	h := &host{folders: places, env: env}
-	var filesErr, ownerErr error
+func surveyHost(env environ, places Folders, workspace string) (*host, error) {
+	h := &host{Folders: places, env: env}
+	var filesErr, ownerErr, workspaceErr error
 	h.files, filesErr = mounts.HostFacts()
 	h.owner, ownerErr = runtime.CurrentOwner()
-	cwd, cwdErr := os.Getwd()
-	if given := h.expand(workspace, ""); filepath.IsAbs(given) {
-		cwdErr = nil
-	}
-	if err := errors.Join(filesErr, ownerErr, cwdErr); err != nil {
+	h.workspace, workspaceErr = places.Workspace(workspace)
+	if err := errors.Join(filesErr, ownerErr, workspaceErr); err != nil {
 		return nil, err
 	}
-	found := h.files.Resolve(h.expand(workspace, cwd))
+	found := h.files.Lstat(h.workspace)
 	if !found.IsDir() {
-		return nil, runtime.Errorf(runtime.ErrInvalid, "the workspace %q: %w; name a folder with -C", found.Real, cmp.Or(found.Err, error(syscall.ENOTDIR)))
+		return nil, fmt.Errorf("the workspace %q has just been moved", h.workspace)
 	}
-	h.workspace = found.Real
-	h.scratch = h.files.Resolve(h.scratch).Real
+	h.Scratch = h.files.Resolve(h.Scratch).Real
 
 	// Only root acts for another user. For anyone else that would be a way to become one.
 	h.account = account{User: runtime.User{UID: os.Geteuid(), GID: os.Getegid()}, name: "sbx", group: "sbx"}
 	if stat := found.Sys().(*syscall.Stat_t); h.account.UID == 0 {
 		h.account.User = runtime.User{UID: int(stat.Uid), GID: int(stat.Gid)}
 	}
-	h.homes = []string{h.home}
+	h.homes = []string{h.Home}
 	if entry, err := user.LookupId(strconv.Itoa(h.account.UID)); err == nil {
 		h.account.name = entry.Username
 		const firstPerson = 500 // below it are daemons, whose "homes" are system folders
-		if entry.HomeDir != h.home && filepath.IsAbs(entry.HomeDir) && (h.account.UID == 0 || h.account.UID >= firstPerson) {
+		if entry.HomeDir != h.Home && filepath.IsAbs(entry.HomeDir) && (h.account.UID == 0 || h.account.UID >= firstPerson) {
 			h.homes = append(h.homes, entry.HomeDir)
 		}
 	}
@@ -110,12 +122,12 @@ func surveyHost(env environ, places folders, workspace string) (*host, error) {
 
 // goModuleCache finds GOMODCACHE as the go command does, without the cost of running it.
 func (h *host) goModuleCache() string {
-	file := cmp.Or(h.env.get("GOENV"), filepath.Join(filepath.Dir(h.config), "go/env"))
+	file := cmp.Or(h.env.get("GOENV"), filepath.Join(filepath.Dir(h.Config), "go/env"))
 	saved, _ := h.files.ReadFile(file)
 	setting := func(name string) string {
 		return cmp.Or(h.env.get(name), environ(strings.Split(string(saved), "\n")).get(name))
 	}
-	gopath, _, _ := strings.Cut(cmp.Or(setting("GOPATH"), filepath.Join(h.home, "go")), ":")
+	gopath, _, _ := strings.Cut(cmp.Or(setting("GOPATH"), filepath.Join(h.Home, "go")), ":")
 	if dir := cmp.Or(setting("GOMODCACHE"), filepath.Join(gopath, "pkg/mod")); filepath.IsAbs(dir) && h.files.Resolve(dir+"/cache/download").IsDir() {
 		return filepath.Clean(dir)
 	}

@@ -40,9 +40,12 @@ type blueprint struct {
 func (p planning) draw() (*blueprint, error) {
 	h := p.host
 	b := &blueprint{Plan: p.process()}
-	b.Scratch = filepath.Join(h.scratch, b.FolderName())
+	b.Scratch = filepath.Join(h.Scratch, b.FolderName())
 	request := mounts.Request{Workspace: h.workspace, Scratch: b.Scratch, HostImage: p.image == images.HostRef}
-	request.Rules, request.Harmless = p.pathRules()
+	var err error
+	if request.Rules, request.Harmless, err = p.pathRules(); err != nil {
+		return nil, err
+	}
 	request.Etc = etcFiles(h.account, b.User, request.HostImage, b.Network)
 
 	var extras []mounts.Entry
@@ -68,7 +71,6 @@ func (p planning) draw() (*blueprint, error) {
 		b.env = append(b.env, "GOMODCACHE="+found.Real)
 	}
 
-	var err error
 	if b.layout, err = mounts.Plan(h.files, request); err != nil {
 		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
 	}
@@ -114,47 +116,59 @@ func importable(archive images.Archive) runtime.Image {
 	return runtime.Image{ID: archive.Ref, Archive: &archive}
 }
 
-func (p planning) pathRules() (rules []mounts.Rule, harmless []string) {
+func (p planning) pathRules() (rules []mounts.Rule, harmless []string, _ error) {
 	h := p.host
 	rules, harmless = mounts.Stores(h.homes, h.env.get)
-	for _, path := range []string{h.config, h.state, h.cache} {
+	for _, path := range []string{h.Config, h.State, h.Cache} {
 		rules = append(rules, mounts.StoreRule(path, "sbx's own folder"))
 	}
-	rules = append(rules, mounts.StoreRule(h.scratch, "the scratch folder (SBX_SCRATCH)"))
+	rules = append(rules, mounts.StoreRule(h.Scratch, "the scratch folder (SBX_SCRATCH)"))
 	for _, path := range p.engine.Secrets {
 		rules = append(rules, mounts.StoreRule(path, "the engine's credential"))
 	}
 
-	add := func(origin string, access mounts.Access, paths ...string) {
-		for _, path := range paths {
-			rules = append(rules, mounts.Rule{Path: h.expand(path, h.workspace), Access: access, Origin: origin})
-		}
-	}
+	workspace := mounts.Rule{Path: h.workspace, Access: mounts.Write, Origin: "workspace"}
 	if p.policy.WorkspaceMode == ReadOnly {
-		add("workspace", mounts.Read, h.workspace)
-	} else {
-		add("workspace", mounts.Write, h.workspace)
+		workspace.Access = mounts.Read
 	}
-	add("--write", mounts.Write, p.policy.Write...)
-	add("--read", mounts.Read, p.policy.Read...)
-	add("--protect", mounts.Protect, p.policy.Protect...)
-	add("--hide", mounts.Hide, p.policy.Hide...)
-
-	// What the host runs or trusts later, at the top of every tree that the command can write.
-	for _, root := range append([]string{h.workspace}, p.policy.Write...) {
-		for name, access := range map[string]mounts.Access{".git": mounts.Protect, "sbx.toml": mounts.Protect, ".sbx": mounts.Hide} {
-			path := filepath.Join(h.expand(root, h.workspace), name)
-			if h.files.Resolve(path).Exists() || h.files.Lstat(path).Exists() {
-				rules = append(rules, mounts.Rule{Path: path, Access: access, Origin: "the default for", Optional: true})
+	rules = append(rules, workspace)
+	roots := []string{h.workspace}
+	for _, list := range []struct {
+		flag     string
+		access   mounts.Access
+		patterns []string
+	}{
+		{"--write", mounts.Write, p.policy.Write}, {"--read", mounts.Read, p.policy.Read},
+		{"--protect", mounts.Protect, p.policy.Protect}, {"--hide", mounts.Hide, p.policy.Hide},
+	} {
+		for _, pattern := range list.patterns {
+			paths, err := h.matches(pattern, list.access)
+			if err != nil {
+				return nil, nil, err
+			}
+			for _, path := range paths {
+				rules = append(rules, mounts.Rule{Path: path, Access: list.access, Origin: p.policy.origin(list.flag, pattern)})
+			}
+			if list.access == mounts.Write {
+				roots = append(roots, paths...)
 			}
 		}
 	}
-	return rules, harmless
+
+	// What the host runs or trusts later, at the top of every tree that the command can write.
+	for _, root := range roots {
+		for name, access := range map[string]mounts.Access{".git": mounts.Protect, "sbx.toml": mounts.Protect, ".sbx": mounts.Hide} {
+			if path := filepath.Join(root, name); h.files.Lstat(path).Exists() {
+				rules = append(rules, mounts.Rule{Path: path, Access: access, Origin: "built-in rule", Optional: true})
+			}
+		}
+	}
+	return rules, harmless, nil
 }
 
 func (p planning) surveyHostImage(rules []mounts.Rule) images.Host {
 	h := p.host
-	request := images.HostRequest{Getenv: h.env.get, Home: h.files.Resolve(h.home).Real, Command: p.command, Controlled: []string{h.workspace}}
+	request := images.HostRequest{Getenv: h.env.get, Home: h.files.Resolve(h.Home).Real, Command: p.command, Controlled: []string{h.workspace}}
 	for _, rule := range rules {
 		if rule.Access == mounts.Write || rule.Access == mounts.Read {
 			path := h.files.Resolve(rule.Path).Real

@@ -24,7 +24,7 @@ const (
 )
 
 // Policy is what a sandbox may do. Its zero value can write the current folder and reach no network.
-// Paths are absolute, start with ~, or are relative to the workspace.
+// Paths are absolute, start with ~, or are relative to the workspace, and can be globs.
 type Policy struct {
 	Image         string // "host" or a reference; default: host where the engine can see it, else alpine:3
 	Workspace     string // default: the current folder; mounted at its real path
@@ -49,6 +49,22 @@ type Policy struct {
 	Memory  int64         // bytes; 0 means no limit
 	CPUs    float64       // 0 means no limit
 	Pids    int64         // processes and threads; 0 means DefaultPids
+
+	// Origins optionally says where values came from, for messages and Explain.
+	Origins map[Setting]string
+}
+
+// Setting names part of a Policy: a field by its flag, and for a list one of its values.
+type Setting struct{ Flag, Value string }
+
+func (p Policy) origin(flag, value string) string {
+	return cmp.Or(p.Origins[Setting{flag, value}], flag)
+}
+
+// Validate reports every value that is wrong whatever the host.
+func (p Policy) Validate() error {
+	_, err := p.check()
+	return err
 }
 
 // WorkspaceMode is how the workspace is mounted.
@@ -80,7 +96,7 @@ const (
 	EgressLink   Egress = "link"   // the guest carries them over its link
 )
 
-// check reports every value that is wrong whatever the host, and compiles the network rules.
+// check is Validate, and also compiles the network rules.
 func (p Policy) check() (*network.Filter, error) {
 	rules := network.Rules{Allow: p.Allow, Deny: p.Deny, Resolve: p.Resolve, AllowCIDR: p.AllowCIDR}
 	filter, err := rules.Compile()

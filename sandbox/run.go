@@ -89,20 +89,29 @@ func interruptible(ctx context.Context, signals <-chan os.Signal) (_ context.Con
 	}
 }
 
-// open returns a proven sandbox, trying one approach after another.
-func (r *Runner) open(ctx context.Context, runID string, policy Policy, command Command) (*sandbox, error) {
+// begin checks a policy against the engine, and picks the first approach.
+func (r *Runner) begin(ctx context.Context, runID string, policy Policy, program string) (p planning, _ *network.Filter, _ error) {
 	filter, err := policy.check()
-	if err := errors.Join(err, command.check(), r.check()); err != nil {
-		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
+	if err := errors.Join(err, r.check()); err != nil {
+		return p, nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
 	}
-	p := planning{runID: runID, policy: policy, command: command.Args[0]}
+	p = planning{runID: runID, policy: policy, command: program}
 	if p.approach, err = firstApproach(policy, filter); err != nil {
-		return nil, err
+		return p, nil, err
 	}
 	if p.engine, err = r.Backend.Probe(ctx); err != nil {
-		return nil, err
+		return p, nil, err
 	}
-	if err := policy.Unsupported(r.Backend.Name(), p.engine); err != nil {
+	return p, filter, policy.Unsupported(r.Backend.Name(), p.engine)
+}
+
+// open returns a proven sandbox, trying one approach after another.
+func (r *Runner) open(ctx context.Context, runID string, policy Policy, command Command) (*sandbox, error) {
+	if err := command.check(); err != nil {
+		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
+	}
+	p, filter, err := r.begin(ctx, runID, policy, command.Args[0])
+	if err != nil {
 		return nil, err
 	}
 	for first := true; ; first = false {
@@ -141,7 +150,7 @@ func (r *Runner) check() error {
 
 // draw gathers the facts for p's approach and plans it.
 func (r *Runner) draw(ctx context.Context, p *planning) (*blueprint, error) {
-	places, err := findFolders(r.Environ)
+	places, err := FindFolders(r.Environ)
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +160,7 @@ func (r *Runner) draw(ctx context.Context, p *planning) (*blueprint, error) {
 		}
 	}
 	// sbx's folders come first, so that the planner finds them and masks them.
-	if err := os.MkdirAll(places.scratch, 0o700); err != nil {
+	if err := os.MkdirAll(places.Scratch, 0o700); err != nil {
 		return nil, runtime.Errorf(runtime.ErrUnavailable, "cannot make the scratch folder: %w; point SBX_SCRATCH at a writable one", err)
 	}
 	if p.guest, err = r.Guest.cache(ctx, places); err != nil {

@@ -46,20 +46,20 @@ func Self() Guest {
 // as a Guest. A program that does not run on Linux needs one.
 func GuestFile(path string) Guest { return Guest{path} }
 
-func (g Guest) cache(ctx context.Context, places folders) (images.Guest, error) {
+func (g Guest) cache(ctx context.Context, places Folders) (images.Guest, error) {
 	if _, err := os.Stat(g.path); err != nil {
 		return images.Guest{}, runtime.Errorf(runtime.ErrInvalid, "the guest is missing: %w; put a build of sbx for Linux there", err)
 	}
-	cached, err := images.CacheGuest(ctx, filepath.Join(places.cache, "guests"), g.path)
+	cached, err := images.CacheGuest(ctx, filepath.Join(places.Cache, "guests"), g.path)
 	if err != nil {
-		err = runtime.Errorf(runtime.ErrUnavailable, "cannot copy the guest to %s: %w; free some space, or point XDG_CACHE_HOME elsewhere", places.cache, err)
+		err = runtime.Errorf(runtime.ErrUnavailable, "cannot copy the guest to %s: %w; free some space, or point XDG_CACHE_HOME elsewhere", places.Cache, err)
 	}
 	return cached, err
 }
 
 // GuestCommand returns the arguments that run the guest's program as a command, in any image.
 func (r *Runner) GuestCommand(ctx context.Context) ([]string, error) {
-	places, err := findFolders(r.Environ)
+	places, err := FindFolders(r.Environ)
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func Main(guest sandbox.Guest, args []string) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
+	root.AddCommand(a.runCommand(), a.planCommand(), trustCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
 	if err := root.Execute(); err != nil {
 		say("%v", err)
 		return sandbox.ExitFailed

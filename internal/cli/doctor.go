@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx/sbx/backends"
+	"github.com/sbx/sbx/config"
 	"github.com/sbx/sbx/internal/doctor"
 	"github.com/sbx/sbx/sandbox"
 )
@@ -27,7 +29,11 @@ func (a *app) doctorCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			report := doctorReport{Version: 1}
-			_ = a.settings.Choose(cmd.Context(), a.backend, sandbox.Policy{}, func(backend backends.Backend) { report.Default = backend.Name() })
+			preferred, err := config.Sources{Environ: os.Environ()}.Backend()
+			if err != nil {
+				return err
+			}
+			_ = a.settings.Choose(cmd.Context(), cmp.Or(a.backend, preferred), sandbox.Policy{}, func(backend backends.Backend) { report.Default = backend.Name() })
 			a.status = 1
 			for _, name := range a.settings.Candidates(a.backend) {
 				found := a.examine(cmd.Context(), name)

@@ -1,83 +1,77 @@
 package cli
 
 import (
+	"context"
 	"errors"
-	"strconv"
+	"os"
 	"strings"
-	"time"
 
-	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
-	"github.com/sbx/sbx/sandbox"
+	"github.com/sbx/sbx/config"
 )
 
-func policyFlags(cmd *cobra.Command, p *sandbox.Policy) {
-	f := cmd.Flags()
-	f.StringVar(&p.Image, "image", "", "an image `REF`, or host for this machine's own tools (default host, where the engine can see it)")
-	f.StringVar(&p.Runtime, "runtime", "", "the OCI runtime `NAME`, such as runsc (default the engine's own)")
-	f.StringVarP(&p.Workspace, "workspace", "C", "", "the `DIR` to work in; relative paths start there (default the current folder)")
-	f.StringVar((*string)(&p.WorkspaceMode), "workspace-mode", "", "`MODE` rw or ro (default rw)")
+// policyFlags adds a flag for each key, and those that say which files to read.
+func policyFlags(cmd *cobra.Command, sources *config.Sources) {
+	workspaceFlag(cmd, sources)
+	flags := cmd.Flags()
+	for _, key := range config.Keys() {
+		flags.VarP(settingFlag{key, &sources.Flags}, key.Flag(), key.Short, key.Help)
+		if key.Choices != nil {
+			completeWith(cmd, key.Flag(), key.Choices...)
+		}
+	}
+	// An empty value is a script's unset variable, and must not fall back on the workspace's file.
+	named := func(target *string) func(string) error {
+		return func(value string) error {
+			if *target = value; value == "" {
+				return errors.New("it is empty")
+			}
+			return nil
+		}
+	}
+	flags.Func("policy", "use the policy in `FILE` instead of the workspace's sbx.toml", named(&sources.PolicyFile))
+	flags.Func("policy-ref", "use sbx.toml as it is at the git revision `REV`", named(&sources.PolicyRef))
+	flags.SetInterspersed(false) // flags after the command's name are its own
+	flags.SortFlags = false
+}
 
-	// Not slices, which would split a path at its commas.
-	f.StringArrayVar(&p.Write, "write", nil, "also show `PATH`, writable")
-	f.StringArrayVar(&p.Read, "read", nil, "also show `PATH`, read-only")
-	f.StringArrayVar(&p.Protect, "protect", nil, "keep `PATH` readable but unchangeable")
-	f.StringArrayVar(&p.Hide, "hide", nil, "mask `PATH`")
-
-	f.StringSliceVar(&p.Allow, "allow", nil, "let the command reach `RULE`: host, *.domain or host:port (default no network)")
-	f.StringSliceVar(&p.Deny, "deny", nil, "refuse `RULE`, even if it is allowed")
-	f.StringSliceVar(&p.Resolve, "resolve", nil, "pin a name to an address that you vouch for, as `NAME=ADDR`")
-	f.StringSliceVar(&p.AllowCIDR, "allow-cidr", nil, "let allowed hosts resolve into the private range `CIDR`")
-	f.StringVar((*string)(&p.Network), "network", "", "`MODE` open gives an unfiltered network (default filtered)")
-	f.StringVar((*string)(&p.Egress), "egress", "", "the `TRANSPORT` to the proxy: auto, socket, relay or link (default auto)")
-
-	f.StringArrayVarP(&p.Env, "env", "e", nil, "pass a variable, as `NAME[=VALUE]`")
-
-	f.Var((*duration)(&p.Timeout), "timeout", "stop the command after this `TIME`, as in 90s or 10m")
-	f.Var((*byteSize)(&p.Memory), "memory", "limit memory to `SIZE`, as in 512m or 2g")
-	f.Float64Var(&p.CPUs, "cpus", 0, "limit CPU time to `N` cores")
-	f.Int64Var(&p.Pids, "pids", 0, "limit processes and threads to `N` (default "+strconv.Itoa(sandbox.DefaultPids)+")")
-
-	completeWith(cmd, "workspace-mode", "rw", "ro")
-	completeWith(cmd, "network", "filtered", "open")
-	completeWith(cmd, "egress", "auto", "socket", "relay", "link")
+func workspaceFlag(cmd *cobra.Command, sources *config.Sources) {
+	sources.Environ = os.Environ()
+	cmd.Flags().StringVarP(&sources.Workspace, "workspace", "C", "", "the `DIR` to work in; relative paths start there (default the current folder)")
 	_ = cmd.MarkFlagDirname("workspace")
 }
 
-// duration is a flag that also takes bare seconds, as timeout(1) does.
-type duration time.Duration
+// settingFlag collects a key's values as they are given.
+type settingFlag struct {
+	key      config.Key
+	settings *[]config.Setting
+}
 
-func (d *duration) Set(text string) error {
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
+func (f settingFlag) Set(text string) error {
+	values := []string{text}
+	if f.key.Commas {
+		values = strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
 	}
-	value, err := time.ParseDuration(text)
-	if err != nil {
-		return errors.New("write a time such as 90s, 10m or 1h30m")
+	for _, value := range values {
+		*f.settings = append(*f.settings, config.Setting{Key: f.key.Name, Value: value, Origin: "--" + f.key.Flag()})
 	}
-	*d = duration(value)
 	return nil
 }
 
-func (*duration) String() string { return "" }
-func (*duration) Type() string   { return "time" }
+func (settingFlag) String() string { return "" }
+func (settingFlag) Type() string   { return "value" }
 
-// byteSize is a flag in binary units.
-type byteSize int64
-
-func (s *byteSize) Set(text string) error {
-	// Kubernetes writes 512Mi, which the parser knows as 512MiB.
-	if strings.HasSuffix(text, "i") {
-		text += "B"
+// loadAsking loads the configuration. If the workspace's file needs trust and there is a terminal, it asks for it.
+func loadAsking(ctx context.Context, sources config.Sources) (config.Config, error) {
+	loaded, err := sources.Load(ctx)
+	if request, untrusted := errors.AsType[*config.Request](err); untrusted && canAsk() {
+		if showRequest(os.Stderr, request); confirm() {
+			if err := request.Trust(); err != nil {
+				return loaded, err
+			}
+			return sources.Load(ctx)
+		}
 	}
-	value, err := units.RAMInBytes(text)
-	if err != nil {
-		return errors.New("write a size such as 512m or 2g")
-	}
-	*s = byteSize(value)
-	return nil
+	return loaded, err
 }
-
-func (*byteSize) String() string { return "" }
-func (*byteSize) Type() string   { return "size" }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx/sbx/backends"
+	"github.com/sbx/sbx/config"
 	"github.com/sbx/sbx/sandbox"
 )
 
@@ -18,13 +19,14 @@ import (
 const maxDenialLines = 5
 
 func (a *app) runCommand() *cobra.Command {
-	var policy sandbox.Policy
+	var sources config.Sources
 	var resultPath string
 	cmd := &cobra.Command{
 		Use:   "run [flags] [--] COMMAND...",
 		Short: "Run one command in a fresh sandbox",
 		Long: `Run one command in a fresh sandbox. By default it can write the current folder,
 read this machine's system folders and toolchains, and reach no network.
+Flags add to the workspace's sbx.toml and to your own config.toml.
 
 The exit status is the command's own, or 128+N after signal N, 124 after a
 timeout, 125 if sbx refused or failed, 126 if the command cannot be run, and
@@ -39,32 +41,31 @@ timeout, 125 if sbx refused or failed, 126 if the command cannot be run, and
 			if err != nil {
 				return err
 			}
-			result := a.run(cmd.Context(), policy, args)
+			result, policy := a.run(cmd.Context(), sources, args)
 			report(result, policy)
 			a.status = result.ExitCode
 			return file.write(result)
 		},
 	}
-	cmd.Flags().SetInterspersed(false) // flags after the command's name are its own
-	cmd.Flags().SortFlags = false
-	policyFlags(cmd, &policy)
+	policyFlags(cmd, &sources)
 	cmd.Flags().StringVar(&resultPath, "result", "", "write the outcome to `FILE` as JSON")
-	a.backendFlag(cmd)
 	return cmd
 }
 
-func (a *app) run(ctx context.Context, policy sandbox.Policy, args []string) (result sandbox.Result) {
-	command := sandbox.Command{Args: args}
-	restore := connectStdio(&command)
-	defer restore()
-	err := a.settings.Choose(ctx, a.backend, policy, func(backend backends.Backend) {
-		command.Signals = catchSignals()
-		result, _ = a.runner(backend).Run(ctx, policy, command) // the Result carries the error's text
-	})
-	if err != nil {
-		return sandbox.Failure(err)
+func (a *app) run(ctx context.Context, sources config.Sources, args []string) (result sandbox.Result, _ sandbox.Policy) {
+	loaded, err := loadAsking(ctx, sources)
+	if err == nil {
+		err = a.settings.Choose(ctx, loaded.Backend, loaded.Policy, func(backend backends.Backend) {
+			command := sandbox.Command{Args: args, Signals: catchSignals()}
+			restore := connectStdio(&command)
+			defer restore()
+			result, _ = a.runner(backend).Run(ctx, loaded.Policy, command) // the Result carries the error's text
+		})
 	}
-	return result
+	if err != nil {
+		result = sandbox.Failure(err)
+	}
+	return result, loaded.Policy
 }
 
 // catchSignals takes over the signals that are meant for the command, for the rest of sbx's life.

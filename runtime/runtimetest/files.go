@@ -105,7 +105,7 @@ var fileCases = []testCase{
 
 	{"protect", func(w *World) {
 		for _, name := range []string{"a/b/kept", "dir/file", "sbx.toml", ".git/config", "a/b/free"} {
-			w.Write(name, "true content")
+			w.Write(name, "# true content")
 		}
 		allowed := []string{"grep true a/b/kept", "grep true sbx.toml", "grep true .git/config", "echo x >a/b/free", "mv a/b/free a/b/moved && mv a/b/moved a/b/free"}
 		denied := []string{

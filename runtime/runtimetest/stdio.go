@@ -89,7 +89,7 @@ var stdioCases = []testCase{
 	}},
 
 	{"terminal", func(w *World) {
-		r, terminal, restored := w.startOnTerminal(`stty size; trap 'stty size' WINCH; echo ready; while :; do sleep 0.05; done`)
+		r, terminal, restored := w.startOnTerminal(`stty size; trap 'stty size' WINCH; echo ready; while :; do sleep 0.05; done`, false)
 		r.expect("33 111")
 		r.expect("ready")
 		w.Equal("restored while running", restored(), false)
@@ -102,7 +102,7 @@ var stdioCases = []testCase{
 	}},
 
 	{"terminal is restored after a signal", func(w *World) {
-		r, _, restored := w.startOnTerminal("echo ready; echo apart >&2; read resume")
+		r, _, restored := w.startOnTerminal("echo ready; echo apart >&2; read resume", false)
 		r.expect("ready")
 		time.Sleep(100 * time.Millisecond)
 		w.Must(r.Process.Signal(syscall.SIGTERM))
@@ -120,7 +120,7 @@ func StatusKiB(status, field string) int {
 	return size
 }
 
-func (w *World) startOnTerminal(script string) (r *Running, terminal *os.File, restored func() bool) {
+func (w *World) startOnTerminal(script string, withStderr bool) (r *Running, terminal *os.File, restored func() bool) {
 	terminal, tty, err := pty.Open()
 	w.Must(err)
 	w.Cleanup(func() { terminal.Close() })
@@ -134,6 +134,9 @@ func (w *World) startOnTerminal(script string) (r *Running, terminal *os.File, r
 	before := settings()
 
 	r = w.prepare("sh", "-c", script)
+	if withStderr {
+		r.Stderr = tty
+	}
 	r.Stdin, r.Stdout, r.SysProcAttr.Setctty = tty, tty, true
 	r.In, r.Out = terminal, bufio.NewReader(terminal)
 	w.Must(r.Start())

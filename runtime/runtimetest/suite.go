@@ -104,6 +104,7 @@ func Run(t *testing.T, target Target) {
 	t.Run("stdio", func(t *testing.T) { run(t, stdioCases) })
 	t.Run("files", func(t *testing.T) { run(t, fileCases) })
 	t.Run("masks", func(t *testing.T) { run(t, maskCases) })
+	t.Run("policy", func(t *testing.T) { run(t, policyCases) })
 	t.Run("network", func(t *testing.T) { run(t, networkCases) })
 	for _, transport := range target.Features.Transports {
 		t.Run("egress/"+transport, func(t *testing.T) { run(t, egressCases, "--egress", transport) })

@@ -1,0 +1,194 @@
+// Package config builds a sandbox.Policy from flags, sbx.toml and the user's own
+// file, and keeps a repository from widening its own sandbox.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/sandbox"
+)
+
+// Config is what settings add up to.
+type Config struct {
+	Policy  sandbox.Policy
+	Backend string
+}
+
+// Setting is one value of one key. A list in a file is a Setting for each item.
+type Setting struct {
+	Key, Value string
+	Origin     string // a flag, or a file and line
+}
+
+// String returns the setting as printable text, without its origin.
+func (s Setting) String() string { return fmt.Sprintf("%s = %q", s.Key, s.Value) }
+
+// Key is something that a flag and a file can both set.
+type Key struct {
+	Name    string // in a file
+	Short   string // the flag's letter, if it has one
+	Help    string // with the value's name in back quotes
+	Choices []string
+	List    bool // values add up, where others replace each other
+	Commas  bool // a flag can give several values at once
+	Number  bool // a file may write it without quotes
+
+	operatorOnly bool
+	set          func(*Config, string) error
+	// tightens compares a policy before and after the setting. Nil means that the key always widens.
+	tightens func(before, after sandbox.Policy) bool
+}
+
+// Flag returns the key's name on the command line, without the dashes.
+func (k Key) Flag() string { return strings.ReplaceAll(k.Name, "_", "-") }
+
+// Keys returns every key, in the order of the help text.
+func Keys() []Key {
+	type policy = sandbox.Policy
+	always := func(_, _ policy) bool { return true }
+	return []Key{
+		{Name: "image", Help: "an image `REF`, or host for this machine's own tools (default host, where the engine can see it)",
+			set: text(func(c *Config) *string { return &c.Policy.Image })},
+		{Name: "workspace_mode", Help: "the workspace's `MODE`: rw or ro (default rw)", Choices: []string{"rw", "ro"},
+			set: text(func(c *Config) *sandbox.WorkspaceMode { return &c.Policy.WorkspaceMode }),
+			tightens: func(before, after policy) bool {
+				return after.WorkspaceMode == sandbox.ReadOnly || before.WorkspaceMode != sandbox.ReadOnly
+			}},
+		{Name: "write", Help: "also show `PATH`, writable", List: true, set: item(func(p *policy) *[]string { return &p.Write })},
+		{Name: "read", Help: "also show `PATH`, read-only", List: true, set: item(func(p *policy) *[]string { return &p.Read })},
+		{Name: "protect", Help: "keep `PATH` readable but unchangeable", List: true,
+			set: item(func(p *policy) *[]string { return &p.Protect }), tightens: always},
+		{Name: "hide", Help: "mask `PATH`", List: true, set: item(func(p *policy) *[]string { return &p.Hide }), tightens: always},
+
+		{Name: "allow", Help: "let the command reach `RULE`: host, *.domain or host:port (default no network)", List: true, Commas: true,
+			set: item(func(p *policy) *[]string { return &p.Allow })},
+		{Name: "deny", Help: "refuse `RULE`, even if it is allowed", List: true, Commas: true,
+			set: item(func(p *policy) *[]string { return &p.Deny }), tightens: always},
+		{Name: "resolve", Help: "pin a name to an address that you vouch for, as `NAME=ADDR`", List: true, Commas: true,
+			set: item(func(p *policy) *[]string { return &p.Resolve })},
+		{Name: "allow_cidr", Help: "let allowed hosts resolve into the private range `CIDR`", List: true, Commas: true,
+			set: item(func(p *policy) *[]string { return &p.AllowCIDR })},
+		{Name: "network", Help: "`MODE` open gives an unfiltered network (default filtered)", Choices: []string{"filtered", "open"},
+			set:      text(func(c *Config) *sandbox.Network { return &c.Policy.Network }),
+			tightens: func(_, after policy) bool { return after.Network == sandbox.Filtered }},
+		{Name: "egress", Help: "the `TRANSPORT` to the proxy: auto, socket, relay or link (default auto)", Choices: []string{"auto", "socket", "relay", "link"},
+			set: text(func(c *Config) *sandbox.Egress { return &c.Policy.Egress })},
+
+		{Name: "env", Short: "e", Help: "pass a variable, as `NAME[=VALUE]`", List: true, set: item(func(p *policy) *[]string { return &p.Env })},
+
+		{Name: "timeout", Help: "stop the command after this `TIME`, as in 90s or 10m", Number: true, set: setTimeout,
+			tightens: lowers(func(p policy) time.Duration { return p.Timeout })},
+		{Name: "memory", Help: "limit memory to `SIZE`, as in 512m or 2g", Number: true, set: setMemory,
+			tightens: lowers(func(p policy) int64 { return p.Memory })},
+		{Name: "cpus", Help: "limit CPU time to `N` cores", Number: true, set: setCPUs,
+			tightens: lowers(func(p policy) float64 { return p.CPUs })},
+		{Name: "pids", Help: fmt.Sprintf("limit processes and threads to `N` (default %d)", sandbox.DefaultPids), Number: true, set: setPids,
+			tightens: lowers(func(p policy) int64 { return cmp.Or(p.Pids, sandbox.DefaultPids) })},
+
+		// These two choose programs that run outside the sandbox.
+		{Name: "backend", Help: "the `ENGINE`: auto, docker, containerd or native (default $SBX_BACKEND, or auto)", operatorOnly: true,
+			Choices: []string{"auto", "docker", "containerd", "native"}, set: text(func(c *Config) *string { return &c.Backend })},
+		{Name: "runtime", Help: "the OCI runtime `NAME`, such as runsc (default the engine's own)", operatorOnly: true,
+			set: text(func(c *Config) *string { return &c.Policy.Runtime })},
+	}
+}
+
+var keys = sync.OnceValue(Keys)
+
+func findKey(name string) (Key, bool) {
+	if i := slices.IndexFunc(keys(), func(k Key) bool { return k.Name == name }); i >= 0 {
+		return keys()[i], true
+	}
+	return Key{}, false
+}
+
+// Apply adds settings in order.
+func (c *Config) Apply(settings ...Setting) error {
+	for _, s := range settings {
+		key, known := findKey(s.Key)
+		if !known {
+			return invalid("%s: %w", s.Origin, unknownKey(s.Key))
+		}
+		if err := key.set(c, s.Value); err != nil {
+			return invalid("%s: %.100q is not a valid %s; %w", s.Origin, s.Value, s.Key, err)
+		}
+		if c.Policy.Origins == nil {
+			c.Policy.Origins = map[sandbox.Setting]string{}
+		}
+		setting := sandbox.Setting{Flag: "--" + key.Flag()}
+		if key.List {
+			setting.Value = s.Value
+		}
+		c.Policy.Origins[setting] = s.Origin
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return runtime.Errorf(runtime.ErrInvalid, format, args...)
+}
+
+func text[T ~string](field func(*Config) *T) func(*Config, string) error {
+	return func(c *Config, value string) error {
+		*field(c) = T(value)
+		return nil
+	}
+}
+
+func item(field func(*sandbox.Policy) *[]string) func(*Config, string) error {
+	return func(c *Config, value string) error {
+		*field(&c.Policy) = append(*field(&c.Policy), value)
+		return nil
+	}
+}
+
+// lowers compares a limit for which 0 means none.
+func lowers[T time.Duration | int64 | float64](limit func(sandbox.Policy) T) func(before, after sandbox.Policy) bool {
+	return func(before, after sandbox.Policy) bool {
+		return limit(before) == 0 || limit(after) != 0 && limit(after) <= limit(before)
+	}
+}
+
+func hint(err error, remedy string) error {
+	if err != nil {
+		return errors.New(remedy)
+	}
+	return nil
+}
+
+// setTimeout also takes bare seconds, as timeout(1) does.
+func setTimeout(c *Config, value string) (err error) {
+	if _, err := strconv.ParseFloat(value, 64); err == nil {
+		value += "s"
+	}
+	c.Policy.Timeout, err = time.ParseDuration(value)
+	return hint(err, "write a time such as 90s, 10m or 1h30m")
+}
+
+func setMemory(c *Config, value string) (err error) {
+	if strings.HasSuffix(value, "i") { // Kubernetes writes 512Mi, which the parser knows as 512MiB
+		value += "B"
+	}
+	c.Policy.Memory, err = units.RAMInBytes(value)
+	return hint(err, "write a size such as 512m or 2g")
+}
+
+func setCPUs(c *Config, value string) (err error) {
+	c.Policy.CPUs, err = strconv.ParseFloat(value, 64)
+	return hint(err, "write a number such as 2 or 0.5")
+}
+
+func setPids(c *Config, value string) (err error) {
+	c.Policy.Pids, err = strconv.ParseInt(value, 10, 64)
+	return hint(err, "write a whole number such as 1024")
+}

@@ -1,0 +1,165 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/sbx/sbx/sandbox"
+)
+
+// FileName is a workspace's policy file.
+const FileName = "sbx.toml"
+
+// Sources says where settings come from. Later ones win: the user's config.toml, then
+// the workspace's sbx.toml or instead PolicyRef's and PolicyFile's, then Flags.
+type Sources struct {
+	Environ    []string // the host's, which locates the user's file and trust records
+	Workspace  string   // default: the current folder
+	PolicyRef  string   // a git revision whose sbx.toml the operator vouches for
+	PolicyFile string   // a file of the operator's
+	Flags      []Setting
+}
+
+// Load adds the sources up. If the workspace's file widens the sandbox and is not trusted, the error is a *Request.
+func (s Sources) Load(ctx context.Context) (Config, error) {
+	places, user, err := s.locate()
+	if err != nil {
+		return Config{}, err
+	}
+	var project []Setting
+	if s.PolicyRef == "" && s.PolicyFile == "" {
+		request, err := places.request(user)
+		if err != nil {
+			return Config{}, err
+		}
+		if !request.Trusted() {
+			return Config{}, request
+		}
+		project = request.settings
+	}
+	var refErr, fileErr error
+	var operators []Setting
+	if s.PolicyRef != "" {
+		project, refErr = s.readRevision(ctx, places.workspace)
+	}
+	if s.PolicyFile != "" {
+		operators, fileErr = readFile(s.PolicyFile)
+	}
+	c := Config{Policy: sandbox.Policy{Workspace: places.workspace}}
+	err = c.Apply(slices.Concat(user, project, operators, s.Flags)...)
+	return c, cmp.Or(refErr, fileErr, err)
+}
+
+// Request returns what the workspace's sbx.toml asks for.
+func (s Sources) Request() (*Request, error) {
+	places, user, err := s.locate()
+	if err != nil {
+		return nil, err
+	}
+	return places.request(user)
+}
+
+// Backend returns the backend that the user's own file names, if any.
+func (s Sources) Backend() (string, error) {
+	var c Config
+	_, user, err := s.locate()
+	if err == nil {
+		err = c.Apply(user...)
+	}
+	return c.Backend, err
+}
+
+type places struct {
+	workspace string // a real path
+	state     string
+}
+
+// locate also reads the user's own settings.
+func (s Sources) locate() (p places, user []Setting, err error) {
+	folders, err := sandbox.FindFolders(s.Environ)
+	if err != nil {
+		return p, nil, err
+	}
+	p.state = folders.State
+	if p.workspace, err = folders.Workspace(s.Workspace); err != nil {
+		return p, nil, err
+	}
+	user, err = readFile(filepath.Join(folders.Config, "config.toml"))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	// A variable is more particular than the user's file.
+	if slices.ContainsFunc(s.Environ, func(v string) bool { return strings.HasPrefix(v, "SBX_BACKEND=") && v != "SBX_BACKEND=" }) {
+		user = slices.DeleteFunc(user, func(s Setting) bool { return s.Key == "backend" })
+	}
+	return p, user, err
+}
+
+func readFile(path string) ([]Setting, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, invalid("cannot read the policy: %w", err)
+	}
+	defer file.Close()
+	return Parse(path, file)
+}
+
+// readWorkspaceFile takes only a plain file, since a command may have put anything there.
+func readWorkspaceFile(workspace string) ([]Setting, error) {
+	file, err := os.OpenFile(filepath.Join(workspace, FileName), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var info fs.FileInfo
+	if err == nil {
+		defer file.Close()
+		info, err = file.Stat()
+	}
+	if errors.Is(err, syscall.ELOOP) || err == nil && !info.Mode().IsRegular() {
+		return nil, invalid("%s is not a plain file; replace it with one, or name a policy with --policy", FileName)
+	} else if err != nil {
+		return nil, invalid("cannot read the policy: %w", err)
+	}
+	return fromRepository(Parse(FileName, file))
+}
+
+func (s Sources) readRevision(ctx context.Context, workspace string) ([]Setting, error) {
+	name := s.PolicyRef + ":" + FileName
+	git := exec.CommandContext(ctx, "git", "--no-replace-objects", "cat-file", "blob", "--end-of-options", s.PolicyRef+":./"+FileName)
+	var complaint bytes.Buffer
+	git.Dir, git.Stderr = workspace, &complaint
+	git.Env = append(slices.Clip(s.Environ), "GIT_ALLOW_PROTOCOL=none") // a partial clone would fetch, as its config says
+	content, err := git.StdoutPipe()
+	if err == nil {
+		err = git.Start()
+	}
+	if err != nil {
+		return nil, invalid("--policy-ref needs git: %w", err)
+	}
+	settings, err := fromRepository(Parse(name, content))
+	content.Close()
+	if gitErr := git.Wait(); gitErr != nil && err == nil {
+		words, _, _ := strings.Cut(strings.TrimSpace(complaint.String()), "\n")
+		return nil, invalid("cannot read %s; fetch that revision, or name one that has the file: %s", name, words)
+	}
+	return settings, err
+}
+
+// fromRepository refuses the keys that no repository may set, trusted or not.
+func fromRepository(settings []Setting, err error) ([]Setting, error) {
+	for _, s := range settings {
+		if key, _ := findKey(s.Key); key.operatorOnly {
+			return nil, invalid("%s: a repository cannot set %s; use --%s, or your own config.toml", s.Origin, s.Key, key.Flag())
+		}
+	}
+	return settings, err
+}

@@ -1,0 +1,120 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/runtime"
+)
+
+// Explanation is the sandbox that a policy would give. It holds no variable's value.
+type Explanation struct {
+	Version   int      `json:"version"`
+	Backend   string   `json:"backend"`
+	Process   []Item   `json:"process"`
+	Mounts    []Item   `json:"mounts"` // parents first; Kind is rw, ro, mask, listing or private
+	Variables []Item   `json:"variables"`
+	Network   []Item   `json:"network"`
+	Limits    []Item   `json:"limits"`
+	Notices   []string `json:"notices,omitempty"`
+}
+
+// Item is one fact about a sandbox, and where it came from.
+type Item struct {
+	Kind   string `json:"kind"`
+	Value  string `json:"value"`
+	Origin string `json:"origin"`
+}
+
+const originDefault = "default"
+
+// Explain plans a run of program, which may be "", and creates nothing. It pulls
+// no image, so it lists none of an image's own variables.
+func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*Explanation, error) {
+	p, _, err := r.begin(ctx, runtime.NewRunID(), policy, program)
+	if err != nil {
+		return nil, err
+	}
+	places, err := FindFolders(r.Environ)
+	if err != nil {
+		return nil, err
+	}
+	if p.host, err = surveyHost(r.Environ, places, policy.Workspace); err != nil {
+		return nil, err
+	}
+	b, err := p.draw()
+	if err != nil {
+		return nil, err
+	}
+
+	one := func(name string, value any) Item {
+		return Item{name, fmt.Sprint(value), cmp.Or(policy.Origins[Setting{Flag: "--" + name}], originDefault)}
+	}
+	e := &Explanation{Version: 1, Backend: r.Backend.Name(), Notices: b.layout.Notices, Variables: p.explainVariables(b)}
+	e.Process = []Item{one("image", p.image), one("runtime", cmp.Or(policy.Runtime, "the engine's")), one("user", fmt.Sprint(b.User.UID, ":", b.User.GID))}
+	for _, m := range b.Mounts {
+		e.Mounts = append(e.Mounts, Item{b.kindOf(m), m.Target, m.Origin})
+	}
+	e.Network = []Item{one("network", cmp.Or(policy.Network, Filtered)), one("egress", cmp.Or(p.egress, "none"))}
+	for i, rules := range [][]string{policy.Allow, policy.Deny, policy.Resolve, policy.AllowCIDR} {
+		name := []string{"allow", "deny", "resolve", "allow-cidr"}[i]
+		for _, rule := range rules {
+			e.Network = append(e.Network, Item{name, rule, policy.origin("--"+name, rule)})
+		}
+	}
+	limit := func(name string, set bool, value any) Item {
+		if !set {
+			value = "none"
+		}
+		return one(name, value)
+	}
+	e.Limits = []Item{
+		one("pids", b.Limits.Pids), limit("memory", policy.Memory != 0, units.BytesSize(float64(policy.Memory))),
+		limit("cpus", policy.CPUs != 0, policy.CPUs), limit("timeout", policy.Timeout != 0, policy.Timeout),
+	}
+	return e, nil
+}
+
+func (b *blueprint) kindOf(m mounts.Mount) string {
+	switch ours := mounts.Within(m.Source, b.Scratch); {
+	case slices.Contains(b.layout.Screened, m.Target):
+		return "listing"
+	case m.Source == "", ours && m.Origin != mounts.OriginOwn:
+		return "mask"
+	case m.ReadOnly:
+		return "ro"
+	case ours:
+		return "private"
+	}
+	return "rw"
+}
+
+func (p planning) explainVariables(b *blueprint) (items []Item) {
+	origins := map[string]string{}
+	note := func(env environ, origin string) {
+		for _, variable := range env {
+			name, _, _ := strings.Cut(variable, "=")
+			origins[name] = origin
+		}
+	}
+	note(b.env, originDefault)
+	note(p.host.env.inherited(), "the host's environment")
+	if p.egress != "" {
+		note(proxyEnv(netip.AddrPort{}), "the proxy")
+	}
+	for _, variable := range p.policy.Env {
+		note(p.host.env.fill([]string{variable}), p.policy.origin("--env", variable))
+	}
+	for _, name := range slices.Sorted(maps.Keys(origins)) {
+		items = append(items, Item{"variable", name, origins[name]})
+	}
+	return items
+}
