@@ -12,8 +12,11 @@ import (
 	"github.com/sbx/sbx/runtime"
 )
 
-// MaxGlobMatches bounds one pattern, since each match costs a mount.
-const MaxGlobMatches = 1000
+// MaxPaths bounds a policy's paths, both as written and with globs matched, since each costs a mount.
+const MaxPaths = 1000
+
+// A search's cost multiplies with each of these in a pattern.
+const maxBraces, maxDoubleStars = 4, 2
 
 var errTooManyMatches = errors.New("too many matches")
 
@@ -25,12 +28,15 @@ func (h *host) matches(pattern string, access mounts.Access) (paths []string, _ 
 	if !strings.ContainsAny(pattern, "*?[{") || !doublestar.ValidatePattern(pattern) || exists && !restricts {
 		return []string{literal}, nil
 	}
+	if strings.Count(pattern, "{") > maxBraces || strings.Count(pattern, "**") > maxDoubleStars {
+		return nil, runtime.Errorf(runtime.ErrInvalid, "%.200q has more than %d of {} or %d of **; split it up", pattern, maxBraces, maxDoubleStars)
+	}
 	base, rest := doublestar.SplitPattern(strings.TrimRight(pattern, "/"))
 	base = h.expand(base, h.workspace)
 	tree, err := fs.Sub(h.files.FS, filepath.Join(".", base))
 	if err == nil {
 		err = doublestar.GlobWalk(tree, rest, func(match string, _ fs.DirEntry) error {
-			if paths = append(paths, filepath.Join(base, match)); len(paths) > MaxGlobMatches {
+			if paths = append(paths, filepath.Join(base, match)); len(paths) > MaxPaths {
 				return errTooManyMatches
 			}
 			return nil
@@ -38,7 +44,7 @@ func (h *host) matches(pattern string, access mounts.Access) (paths []string, _ 
 	}
 	switch {
 	case errors.Is(err, errTooManyMatches):
-		return nil, runtime.Errorf(runtime.ErrInvalid, "%q matches more than %d paths; name their folder instead", pattern, MaxGlobMatches)
+		return nil, runtime.Errorf(runtime.ErrInvalid, "%q matches more than %d paths; name their folder instead", pattern, MaxPaths)
 	case err != nil:
 		return nil, runtime.Errorf(runtime.ErrInvalid, "cannot search for %q: %w; narrow the pattern", pattern, err)
 	case exists || len(paths) == 0 && !restricts: // and the planner says that it is missing

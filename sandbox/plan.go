@@ -132,7 +132,7 @@ func (p planning) pathRules() (rules []mounts.Rule, harmless []string, _ error) 
 		workspace.Access = mounts.Read
 	}
 	rules = append(rules, workspace)
-	roots := []string{h.workspace}
+	roots, builtIn := []string{h.workspace}, len(rules)
 	for _, list := range []struct {
 		flag     string
 		access   mounts.Access
@@ -148,6 +148,9 @@ func (p planning) pathRules() (rules []mounts.Rule, harmless []string, _ error) 
 			}
 			for _, path := range paths {
 				rules = append(rules, mounts.Rule{Path: path, Access: list.access, Origin: p.policy.origin(list.flag, pattern)})
+			}
+			if len(rules)-builtIn > MaxPaths {
+				return nil, nil, runtime.Errorf(runtime.ErrInvalid, "with %q the policy covers more than %d paths; name folders instead", pattern, MaxPaths)
 			}
 			if list.access == mounts.Write {
 				roots = append(roots, paths...)

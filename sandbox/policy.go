@@ -125,7 +125,9 @@ func (p Policy) check() (*network.Filter, error) {
 		name, _, _ := strings.Cut(variable, "=")
 		require(name != "" && !strings.ContainsAny(name, " \t\n") && !strings.Contains(variable, "\x00"), "--env %q is malformed; write NAME or NAME=VALUE", name)
 	}
-	require(!slices.Contains(slices.Concat(p.Write, p.Read, p.Protect, p.Hide), ""), "a path is empty; for the workspace write .")
+	paths := slices.Concat(p.Write, p.Read, p.Protect, p.Hide)
+	require(len(paths) <= MaxPaths, "the policy has more than %d paths; name folders instead", MaxPaths)
+	require(!slices.Contains(paths, ""), "a path is empty; for the workspace write .")
 	return filter, errors.Join(errs...)
 }
 

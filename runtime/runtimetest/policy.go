@@ -2,6 +2,11 @@
 
 package runtimetest
 
+import (
+	"fmt"
+	"strings"
+)
+
 var policyCases = []testCase{
 	{"a command cannot widen the next sandbox", func(w *World) {
 		w.Write("~/private/notes", "hush")
@@ -37,5 +42,10 @@ var policyCases = []testCase{
 		w.only([]string{"grep content deploy/notes", "touch 'app/[id]/new'"},
 			[]string{"grep content deploy/a.pem", "grep content x/y/z.key", "touch app/i/new"}, "--write", "app/[id]")
 		w.Refused(w.Run("--read", "none/*", "true"), "name a path that exists")
+		w.Refused(w.Run("--hide", strings.Repeat("{a,b}", 50), "true"), "split it up")
+		for i := range 1001 {
+			w.Write(fmt.Sprint("many/", i), "")
+		}
+		w.Refused(w.Run("--hide", "many/*", "true"), "more than 1000")
 	}},
 }
