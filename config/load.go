@@ -53,6 +53,10 @@ func (s Sources) Load(ctx context.Context) (Config, error) {
 	}
 	if s.PolicyFile != "" {
 		operators, fileErr = readFile(s.PolicyFile)
+		path, _ := filepath.Abs(s.PolicyFile)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() { // or the command could widen the next run
+			operators = append(operators, Setting{"protect", path, "--policy"})
+		}
 	}
 	c := Config{Policy: sandbox.Policy{Workspace: places.workspace}}
 	err = c.Apply(slices.Concat(user, project, operators, s.Flags)...)
@@ -93,7 +97,7 @@ func (s Sources) locate() (p places, user []Setting, err error) {
 	if p.workspace, err = folders.Workspace(s.Workspace); err != nil {
 		return p, nil, err
 	}
-	user, err = readFile(filepath.Join(folders.Config, "config.toml"))
+	user, err = readFile(folders.ConfigFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/moby/sys/mountinfo"
 )
@@ -67,6 +68,11 @@ type Node struct {
 // Exists reports whether the path could be examined.
 func (n Node) Exists() bool { return n.Err == nil }
 
+// Absent reports whether the path is known not to exist, which is more than failing to examine it.
+func (n Node) Absent() bool {
+	return errors.Is(n.Err, fs.ErrNotExist) || errors.Is(n.Err, syscall.ENOTDIR)
+}
+
 // IsDir reports whether the path is a folder.
 func (n Node) IsDir() bool { return n.Exists() && n.FileInfo.IsDir() }
 
@@ -82,6 +88,9 @@ func (f *Facts) Lstat(path string) Node {
 		}
 		if pathErr, ok := errors.AsType[*fs.PathError](node.Err); ok {
 			node.Err = pathErr.Err
+		}
+		if !utf8.ValidString(path) {
+			node.Err = errors.New("its name is not UTF-8, which engines cannot take")
 		}
 		remember(&f.nodes, path, node)
 	}

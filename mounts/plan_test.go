@@ -264,7 +264,8 @@ func checkRestrictions(t *rapid.T, facts *Facts, layout *Layout, rules []Rule, p
 				t.Fatalf("%s is protected and writable", path)
 			case rule.Access >= Protect && found.Exists() && Within(found.Real, path) && movable:
 				t.Fatalf("%s can be renamed, with %s in it", path, found.Real)
-			case (rule.Store || rule.Access == Protect) && slices.Contains(found.Links, path) && movable:
+			case (rule.Store || rule.Access == Protect || rule.Access == Hide && len(sights(facts, layout, found.Parent)) > 0) &&
+				slices.Contains(found.Links, path) && movable:
 				t.Fatalf("the symlink %s can be replaced", path)
 			case rule.Store && !found.Exists() && found.Parent == path && len(seen) > 0:
 				t.Fatalf("%s can appear in %s", found.Real, path)

@@ -31,17 +31,21 @@ func (p *planner) chooseScreens() error {
 		}
 		for _, link := range r.Links {
 			switch {
-			case p.parentAccess(link) != Write || r.Access == Hide && !r.Store:
+			case p.parentAccess(link) != Write:
+			case r.Access == Hide && !r.Store && p.access(r.Parent) == Hide: // it leads to nothing that a later run would show
 			case r.Store || !Within(link, p.Workspace):
 				screen(filepath.Dir(link))
 			default:
 				conflicts = append(conflicts, fmt.Errorf(
-					"%s: the symlink %q cannot be held in place; replace it with what it points to, or use --workspace-mode ro", r, link))
+					"%s: the symlink %q cannot be held in place; name or put there what it points to, or use --workspace-mode ro", r, link))
 			}
 		}
 		// A screened workspace could gain no files, so there only an absent store justifies one.
 		outside := !Within(r.Parent, p.Workspace)
 		switch {
+		case !r.Exists() && !r.Absent() && !r.Store && p.access(r.Parent) != Hide:
+			// An earlier command may have taken the permissions away, and this one could give them back.
+			conflicts = append(conflicts, fmt.Errorf("%s cannot be guarded: %w; make sure that you can enter %q", r, r.Err, r.Parent))
 		case r.Optional && !r.Store:
 		case !r.Exists():
 			if (r.Store || outside) && (r.Access == Hide || p.access(r.Parent) == Write) {

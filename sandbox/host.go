@@ -45,6 +45,9 @@ func FindFolders(hostEnv []string) (Folders, error) {
 	return f, err
 }
 
+// ConfigFile is the user's own policy file, which may be a symlink to elsewhere.
+func (f Folders) ConfigFile() string { return filepath.Join(f.Config, "config.toml") }
+
 // expand resolves a leading ~ against the home folder, and a relative path against base.
 func (f Folders) expand(path, base string) string {
 	switch {

@@ -119,7 +119,7 @@ func importable(archive images.Archive) runtime.Image {
 func (p planning) pathRules() (rules []mounts.Rule, harmless []string, _ error) {
 	h := p.host
 	rules, harmless = mounts.Stores(h.homes, h.env.get)
-	for _, path := range []string{h.Config, h.State, h.Cache} {
+	for _, path := range []string{h.Config, h.ConfigFile(), h.State, h.Cache} {
 		rules = append(rules, mounts.StoreRule(path, "sbx's own folder"))
 	}
 	rules = append(rules, mounts.StoreRule(h.Scratch, "the scratch folder (SBX_SCRATCH)"))
@@ -161,7 +161,7 @@ func (p planning) pathRules() (rules []mounts.Rule, harmless []string, _ error) 
 	// What the host runs or trusts later, at the top of every tree that the command can write.
 	for _, root := range roots {
 		for name, access := range map[string]mounts.Access{".git": mounts.Protect, "sbx.toml": mounts.Protect, ".sbx": mounts.Hide} {
-			if path := filepath.Join(root, name); h.files.Lstat(path).Exists() {
+			if path := filepath.Join(root, name); !h.files.Lstat(path).Absent() {
 				rules = append(rules, mounts.Rule{Path: path, Access: access, Origin: "built-in rule", Optional: true})
 			}
 		}

@@ -12,7 +12,7 @@ import (
 var credentialFiles = []string{
 	".ssh/id_ed25519", ".aws/credentials", ".gnupg/key", ".azure/token", ".kube/config", ".docker/key", ".config/gcloud/db",
 	".config/gh/hosts.yml", ".netrc", ".npmrc", ".git-credentials", ".cargo/credentials.toml", ".claude/.credentials.json",
-	".codex/auth.json", ".config/sbx/config.toml", ".local/state/sbx/trust",
+	".codex/auth.json", ".config/sbx/notes", ".local/state/sbx/trust",
 }
 
 var maskCases = []testCase{
@@ -100,6 +100,18 @@ var maskCases = []testCase{
 		w.only([]string{"touch deploy/new"}, append(reads, "echo x >deploy/token", "mv deploy x", "rm deploy/token"),
 			"--hide", "deploy/keys", "--hide", "deploy/token")
 		w.Refused(w.Run("--hide", ".", "true"), "workspace")
+	}},
+
+	{"one run cannot lift the next one's mask", func(w *World) {
+		w.Write("deploy/token", "hush")
+		w.Clean(w.Run("--hide", "deploy/token", "chmod", "0", "deploy"))
+		o := w.Sh("chmod 755 deploy; cat deploy/token", "--hide", "deploy/token")
+		w.Equal("output", o.Stdout, "")
+		w.Must(os.Chmod(w.Path("deploy"), 0o755))
+		w.Equal("output with no mask", w.Clean(w.Run("cat", "deploy/token")), "hush")
+
+		w.Symlink("deploy/token", "link")
+		w.Refused(w.Run("--hide", "link", "rm", "link"), "symlink")
 	}},
 
 	{"a mask that falls off ends the run", func(w *World) {

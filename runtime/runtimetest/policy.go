@@ -21,6 +21,15 @@ var policyCases = []testCase{
 		w.only(nil, []string{"echo >>sbx.toml", "ls " + w.Path("~/.local/state/sbx/trust")}, "--write", "~")
 	}},
 
+	{"a command cannot change the operator's files", func(w *World) {
+		w.Write("policy.toml", "")
+		w.Write("dotfiles/sbx", "")
+		changes := []string{"echo >>policy.toml", "echo >>dotfiles/sbx"}
+		w.only(changes, nil)
+		w.Symlink(w.Path("dotfiles/sbx"), "~/.config/sbx/config.toml")
+		w.only(nil, changes, "--policy", "policy.toml")
+	}},
+
 	{"a terminal asks", func(w *World) {
 		w.Write("sbx.toml", `env = ["GIVEN=by the file"]`)
 		for _, c := range []struct{ answer, then string }{{"", "sbx trust"}, {"y", "by the file"}} {
