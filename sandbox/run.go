@@ -37,10 +37,12 @@ func (r *Runner) run(ctx context.Context, runID string, policy Policy, command C
 	startCtx, started := interruptible(ctx, command.Signals)
 	s, err := r.open(startCtx, runID, policy, command)
 	if signal := started(); signal != 0 {
-		if err = errors.New("interrupted before the command started"); s != nil {
+		if s != nil {
 			s.hurry = true
-			err = errors.Join(err, s.close())
+			err = s.close()
 		}
+		leftover, _ := errors.AsType[teardownError](err)
+		err = errors.Join(errors.New("interrupted before the command started"), leftover.error)
 		result := Failure(err)
 		result.signaled(int(signal))
 		return result, err

@@ -44,10 +44,15 @@ type sandbox struct {
 	undo     undoStack
 }
 
+// teardownError says that some of a sandbox is left.
+type teardownError struct{ error }
+
+func (e teardownError) Unwrap() error { return e.error }
+
 // close ends the sandbox and removes all of it.
 func (s *sandbox) close() error {
 	if err := s.undo.unwind(); err != nil {
-		return runtime.Errorf(runtime.ErrUnavailable, "%w; `sbx gc` removes what is left", err)
+		return teardownError{runtime.Errorf(runtime.ErrUnavailable, "%w; `sbx gc` removes what is left", err)}
 	}
 	return nil
 }

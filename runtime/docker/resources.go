@@ -11,6 +11,7 @@ import (
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/network"
 	"github.com/docker/docker/api/types/volume"
+	"github.com/docker/docker/client"
 
 	"github.com/sbx/sbx/runtime"
 )
@@ -74,9 +75,8 @@ func (b *Backend) Remove(ctx context.Context, resource runtime.Resource) error {
 		if err == nil || errdefs.IsNotFound(err) {
 			return nil
 		}
-		// The daemon, or another gc, is still at work on it or on a container that uses it.
-		busy := errdefs.IsConflict(err) || errdefs.IsPermissionDenied(err) || strings.Contains(err.Error(), "unknown network")
-		if !busy || pause == time.Second {
+		// Engines word it in many ways when they, or another gc, are still at work on it or on a container that uses it.
+		if client.IsErrConnectionFailed(err) || ctx.Err() != nil || pause == time.Second {
 			return b.failed("remove the "+string(resource.Kind)+" "+resource.Name, err)
 		}
 		time.Sleep(pause)

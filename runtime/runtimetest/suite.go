@@ -101,6 +101,7 @@ func Run(t *testing.T, target Target) {
 		defer startPauses(t, target, origin)()
 	}
 	t.Run("process", func(t *testing.T) { run(t, processCases) })
+	t.Run("fork bomb", func(t *testing.T) { forkBomb(NewWorld(t, target)) })
 	t.Run("stdio", func(t *testing.T) { run(t, stdioCases) })
 	t.Run("files", func(t *testing.T) { run(t, fileCases) })
 	t.Run("masks", func(t *testing.T) { run(t, maskCases) })
