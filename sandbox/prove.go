@@ -8,8 +8,10 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/internal/link"
@@ -74,7 +76,8 @@ func expect(m mounts.Mount, files *mounts.Facts) (link.Mount, error) {
 	// Every Linux machine has a /usr with the same names in it, so the host image goes by time.
 	if node.IsDir() && m.Origin != images.Origin {
 		if dir, err := os.Open(m.Source); err == nil {
-			expected.Entries, _ = dir.Readdirnames(provingEntries)
+			names, _ := dir.Readdirnames(provingEntries)
+			expected.Entries = slices.DeleteFunc(names, func(name string) bool { return !utf8.ValidString(name) }) // JSON would change it
 			dir.Close()
 		}
 	}

@@ -39,7 +39,10 @@ func (b *Backend) Image(ctx context.Context, ref string, progress io.Writer) (ru
 }
 
 func (b *Backend) lookUp(ctx context.Context, name string) (runtime.Image, error) {
-	ctx, cancel := b.deadline(ctx)
+	// Unpacking reports no progress, and takes minutes for a large image.
+	unpacking, cancel := context.WithTimeout(namespaces.WithNamespace(ctx, b.config.Namespace), 10*b.config.Timeout)
+	defer cancel()
+	ctx, cancel = b.deadline(ctx)
 	defer cancel()
 	image, err := b.client.GetImage(ctx, name)
 	if err != nil {
@@ -51,7 +54,7 @@ func (b *Backend) lookUp(ctx context.Context, name string) (runtime.Image, error
 	}
 	top := identity.ChainID(spec.RootFS.DiffIDs).String()
 	if _, err = b.client.SnapshotService(b.config.Snapshotter).Stat(ctx, top); errdefs.IsNotFound(err) {
-		err = image.Unpack(ctx, b.config.Snapshotter)
+		err = image.Unpack(unpacking, b.config.Snapshotter)
 	}
 	return runtime.Image{ID: top, Env: spec.Config.Env}, err
 }

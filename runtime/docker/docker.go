@@ -114,7 +114,7 @@ func (b *Backend) connect(ctx context.Context) (*daemon, error) {
 	return b.daemon, nil
 }
 
-// identify asks no more than it must, since each question costs a fifth of a whole run.
+// identify asks no more than it must, since the daemon runs other programs to answer either question.
 func (b *Backend) identify(ctx context.Context, ping types.Ping) (*daemon, error) {
 	found := &daemon{pidsCgroup: true, lacks: map[runtime.Feature]string{}}
 	if ping.Experimental { // as Podman always claims to be
