@@ -105,7 +105,8 @@ func Keys() []Key {
 
 var keys = sync.OnceValue(Keys)
 
-func findKey(name string) (Key, bool) {
+// FindKey returns the key that has this name in a file.
+func FindKey(name string) (Key, bool) {
 	if i := slices.IndexFunc(keys(), func(k Key) bool { return k.Name == name }); i >= 0 {
 		return keys()[i], true
 	}
@@ -115,7 +116,7 @@ func findKey(name string) (Key, bool) {
 // Apply adds settings in order.
 func (c *Config) Apply(settings ...Setting) error {
 	for _, s := range settings {
-		key, known := findKey(s.Key)
+		key, known := FindKey(s.Key)
 		if !known {
 			return invalid("%s: %w", s.Origin, unknownKey(s.Key))
 		}

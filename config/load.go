@@ -161,7 +161,7 @@ func (s Sources) readRevision(ctx context.Context, workspace string) ([]Setting,
 // fromRepository refuses the keys that no repository may set, trusted or not.
 func fromRepository(settings []Setting, err error) ([]Setting, error) {
 	for _, s := range settings {
-		if key, _ := findKey(s.Key); key.operatorOnly {
+		if key, _ := FindKey(s.Key); key.operatorOnly {
 			return nil, invalid("%s: a repository cannot set %s; use --%s, or your own config.toml", s.Origin, s.Key, key.Flag())
 		}
 	}

@@ -69,7 +69,7 @@ func listKeys(name string, document []byte) (listed []Setting, _ error) {
 		parts := parser.Expression().Key()
 		parts.Next()
 		at := Setting{Key: string(parts.Node().Data), Origin: fmt.Sprintf("%s:%d", name, parser.Shape(parts.Node().Raw).Start.Line)}
-		switch _, known := findKey(at.Key); {
+		switch _, known := FindKey(at.Key); {
 		case !known && at.Key != versionKey:
 			return nil, invalid("%s: %w", at.Origin, unknownKey(at.Key))
 		case parser.Expression().Kind != unstable.KeyValue || !parts.IsLast():
@@ -97,7 +97,7 @@ func valueTexts(name string, value any) (texts []string, _ error) {
 		}
 		return nil, nil
 	}
-	key, _ := findKey(name)
+	key, _ := FindKey(name)
 	items, isList := value.([]any)
 	if !isList {
 		items = []any{value}

@@ -58,7 +58,7 @@ func (p places) request(user []Setting) (*Request, error) {
 		if err := c.Apply(s); err != nil {
 			return nil, err
 		}
-		if key, _ := findKey(s.Key); key.tightens != nil && key.tightens(before, c.Policy) {
+		if key, _ := FindKey(s.Key); key.tightens != nil && key.tightens(before, c.Policy) {
 			r.Tightening = append(r.Tightening, s)
 		} else {
 			r.Widening = append(r.Widening, s)
@@ -73,7 +73,7 @@ func (r *Request) record() record {
 		rec.Widening = append(rec.Widening, digest(s.String()))
 	}
 	for _, s := range r.Tightening {
-		if key, _ := findKey(s.Key); !key.Number {
+		if key, _ := FindKey(s.Key); !key.Number {
 			rec.Kept = append(rec.Kept, digest(s.String()))
 		}
 	}

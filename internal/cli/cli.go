@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sbx/sbx/backends"
+	"github.com/sbx/sbx/config"
 	"github.com/sbx/sbx/sandbox"
 )
 
@@ -63,9 +64,11 @@ func visible(r rune) rune {
 	return unicode.ReplacementChar
 }
 
+// backendFlag adds that one flag to a command that takes no policy.
 func (a *app) backendFlag(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&a.backend, "backend", "", "the engine to use: "+strings.Join(backends.Names(), ", ")+" (default $SBX_BACKEND, or auto)")
-	completeWith(cmd, "backend", append(backends.Names(), backends.Auto)...)
+	key, _ := config.FindKey("backend")
+	cmd.Flags().StringVar(&a.backend, key.Flag(), "", key.Help)
+	completeWith(cmd, key.Flag(), key.Choices...)
 }
 
 func completeWith(cmd *cobra.Command, flag string, choices ...string) {
