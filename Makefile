@@ -4,7 +4,7 @@ TOOLS := $(CURDIR)/.tools
 LINT := $(TOOLS)/golangci-lint
 LINT_VERSION := v2.15.0
 
-TEST_PACKAGES := busybox-static curl debootstrap gcc iproute2 iptables libc6-dev musl podman rootlesskit slirp4netns uidmap
+TEST_PACKAGES := busybox-static curl debootstrap gcc git git-lfs iproute2 iptables libc6-dev musl nodejs podman rootlesskit slirp4netns uidmap
 # Debian's engine, unless the machine has one.
 TEST_PACKAGES += $(if $(wildcard /usr/bin/dockerd),,docker.io docker-compose)
 BENCH_PACKAGES := bubblewrap ripgrep socat
@@ -50,12 +50,20 @@ $(TOOLS)/trixie-bin:
 	done && \
 	mkdir -p $@.new && cd "$$root/files/usr" && cp sbin/dockerd sbin/docker-proxy bin/containerd bin/containerd-shim-runc-v2 $@.new && mv $@.new $@
 
-bench: deps $(TOOLS)/node_modules/.bin/srt
+bench: deps $(TOOLS)/node_modules/.bin/srt $(TOOLS)/npm-project
 	@$(call install,$(BENCH_PACKAGES))
 	$(SUDO) env "PATH=$$PATH:$(TOOLS)/node_modules/.bin" go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./e2e
 
 $(TOOLS)/node_modules/.bin/srt:
 	npm install --no-save --prefix $(TOOLS) @anthropic-ai/sandbox-runtime@0.0.78
+
+# A real package whose release has its tests: qs, with just the test runner and what the tests import.
+$(TOOLS)/npm-project:
+	rm -rf $@.new && mkdir $@.new && cd $@.new && tar -xzf "$$(npm pack --silent qs@6.13.0)" --strip-components 1 && \
+	npm pkg delete devDependencies scripts && npm pkg set scripts.test="tape 'test/**/*.js'" && \
+	npm install --silent --ignore-scripts --no-audit tape@5 iconv-lite@0.5 safer-buffer@2 es-value-fixtures@1 for-each@0.3 has-bigints@1 \
+		has-override-mistake@1 has-property-descriptors@1 has-proto@1 has-symbols@1 mock-property@1 object-inspect@1 && \
+	mv $@.new $@
 
 FUZZ_TIME := 30s
 fuzz:

@@ -151,7 +151,8 @@ func TestSchema(t *testing.T) {
 	for _, key := range Keys() {
 		property := map[string]any{"description": strings.ReplaceAll(key.Help, "`", ""), "type": "string", "enum": key.Choices}
 		if key.List {
-			property["type"], property["items"] = []string{"array", "string"}, map[string]any{"type": "string"}
+			property["type"], property["items"] = []string{"array", "string"}, map[string]any{"type": "string", "enum": key.Choices}
+			delete(property, "enum")
 		} else if key.Number {
 			property["type"] = []string{"string", "number"}
 		}

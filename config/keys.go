@@ -16,6 +16,7 @@ import (
 
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/sandbox"
+	"github.com/sbx/sbx/workspace"
 )
 
 // Config is what settings add up to.
@@ -56,19 +57,32 @@ func (k Key) Flag() string { return strings.ReplaceAll(k.Name, "_", "-") }
 func Keys() []Key {
 	type policy = sandbox.Policy
 	always := func(_, _ policy) bool { return true }
+	modes := []string{"rw", "overlay", "ro"} // from the loosest
 	return []Key{
 		{Name: "image", Help: "an image `REF`, or host for this machine's own tools (default host, where the engine can see it)",
 			set: text(func(c *Config) *string { return &c.Policy.Image })},
-		{Name: "workspace_mode", Help: "the workspace's `MODE`: rw or ro (default rw)", Choices: []string{"rw", "ro"},
+		{Name: "workspace_mode", Help: "the workspace's `MODE`: rw, overlay to keep changes aside, or ro (default rw)", Choices: modes,
 			set: text(func(c *Config) *sandbox.WorkspaceMode { return &c.Policy.WorkspaceMode }),
 			tightens: func(before, after policy) bool {
-				return after.WorkspaceMode == sandbox.ReadOnly || before.WorkspaceMode != sandbox.ReadOnly
+				return slices.Index(modes, string(after.WorkspaceMode)) >= slices.Index(modes, string(before.WorkspaceMode))
 			}},
+		{Name: "from", Help: "start from the stored changes of the overlay run `RUN`", operatorOnly: true,
+			set: text(func(c *Config) *string { return &c.Policy.From })},
 		{Name: "write", Help: "also show `PATH`, writable", List: true, set: item(func(p *policy) *[]string { return &p.Write })},
 		{Name: "read", Help: "also show `PATH`, read-only", List: true, set: item(func(p *policy) *[]string { return &p.Read })},
 		{Name: "protect", Help: "keep `PATH` readable but unchangeable", List: true,
 			set: item(func(p *policy) *[]string { return &p.Protect }), tightens: always},
 		{Name: "hide", Help: "mask `PATH`", List: true, set: item(func(p *policy) *[]string { return &p.Hide }), tightens: always},
+		{Name: "show", Help: "do not mask the .env files at or below `PATH`", List: true, set: item(func(p *policy) *[]string { return &p.Show })},
+		{Name: "mount", Help: "show a path read-only at another, as `SOURCE:TARGET`", List: true, set: item(func(p *policy) *[]string { return &p.Mount })},
+		{Name: "copy", Help: "copy a file or folder in, as `SOURCE[:TARGET]`", List: true, set: item(func(p *policy) *[]string { return &p.Copy })},
+		{Name: "private", Help: "put an empty, writable folder at `PATH` and throw it away afterwards", List: true,
+			set: item(func(p *policy) *[]string { return &p.Private })},
+		{Name: "volume", Help: "keep the folder `PATH` from run to run, outside the workspace", List: true,
+			set: item(func(p *policy) *[]string { return &p.Volume })},
+		{Name: "caches", Help: "show the caches of `TOOL`, or none (default auto: those that the project uses)", List: true, Commas: true,
+			Choices: workspace.CacheNames(), set: item(func(p *policy) *[]string { return &p.Caches }),
+			tightens: func(_, after policy) bool { return after.Caches[len(after.Caches)-1] == workspace.CachesNone }},
 
 		{Name: "allow", Help: "let the command reach `RULE`: host, *.domain or host:port (default no network)", List: true, Commas: true,
 			set: item(func(p *policy) *[]string { return &p.Allow })},

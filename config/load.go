@@ -7,13 +7,13 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/sbx/sbx/sandbox"
+	"github.com/sbx/sbx/workspace/git"
 )
 
 // FileName is a workspace's policy file.
@@ -138,20 +138,19 @@ func readWorkspaceFile(workspace string) ([]Setting, error) {
 
 func (s Sources) readRevision(ctx context.Context, workspace string) ([]Setting, error) {
 	name := s.PolicyRef + ":" + FileName
-	git := exec.CommandContext(ctx, "git", "--no-replace-objects", "cat-file", "blob", "--end-of-options", s.PolicyRef+":./"+FileName)
+	show := git.Find(s.Environ, []string{workspace}).Command(ctx, workspace, "cat-file", "blob", "--end-of-options", s.PolicyRef+":./"+FileName)
 	var complaint bytes.Buffer
-	git.Dir, git.Stderr = workspace, &complaint
-	git.Env = append(slices.Clip(s.Environ), "GIT_ALLOW_PROTOCOL=none") // a partial clone would fetch, as its config says
-	content, err := git.StdoutPipe()
+	show.Stderr = &complaint
+	content, err := show.StdoutPipe()
 	if err == nil {
-		err = git.Start()
+		err = show.Start()
 	}
 	if err != nil {
 		return nil, invalid("--policy-ref needs git: %w", err)
 	}
 	settings, err := fromRepository(Parse(name, content))
 	content.Close()
-	if gitErr := git.Wait(); gitErr != nil && err == nil {
+	if gitErr := show.Wait(); gitErr != nil && err == nil {
 		words, _, _ := strings.Cut(strings.TrimSpace(complaint.String()), "\n")
 		return nil, invalid("cannot read %s; fetch that revision, or name one that has the file: %s", name, words)
 	}

@@ -44,12 +44,17 @@ type record struct {
 func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
 func (p places) request(user []Setting) (*Request, error) {
-	r := &Request{Workspace: p.workspace, path: filepath.Join(p.state, "trust", digest(p.workspace)+".json")}
-	var c Config
-	var err error
-	if r.settings, err = readWorkspaceFile(p.workspace); err != nil {
+	settings, err := readWorkspaceFile(p.workspace)
+	if err != nil {
 		return nil, err
 	}
+	return p.judge(user, settings)
+}
+
+// judge sorts a workspace's settings by what they do to the user's own.
+func (p places) judge(user, settings []Setting) (*Request, error) {
+	r := &Request{Workspace: p.workspace, settings: settings, path: filepath.Join(p.state, "trust", digest(p.workspace)+".json")}
+	var c Config
 	if err := c.Apply(user...); err != nil {
 		return nil, err
 	}

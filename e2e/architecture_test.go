@@ -20,9 +20,10 @@ var layers = [][]string{
 	{"sandbox"},
 	{"runtime/docker", "runtime/containerd", "runtime/native"},
 	{"runtime", "runtime/oci", "internal/golden", "runtime/runtimetest", "runtime/runtimetest/probe"},
+	{"workspace", "workspace/git"},
 	{"internal/guest"},
 	{"relay"},
-	{"mounts", "network", "images", "internal/link"},
+	{"mounts", "network", "images", "internal/link", "internal/tree"},
 }
 
 // confined names imports that only some packages may have.

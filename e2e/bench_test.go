@@ -26,6 +26,9 @@ type contestant struct {
 	name string
 	args []string
 	call func() error
+
+	before  func()               // untimed, ahead of each round
+	measure func() time.Duration // set if it times itself
 }
 
 func process(name string, args ...string) contestant { return contestant{name: name, args: args} }
@@ -65,6 +68,12 @@ func (t *track) race(rounds int, contestants ...contestant) map[string]time.Dura
 }
 
 func (t *track) time(c contestant) time.Duration {
+	if c.before != nil {
+		c.before()
+	}
+	if c.measure != nil {
+		return c.measure()
+	}
 	var stderr strings.Builder
 	if c.call == nil {
 		cmd := exec.Command(c.args[0], c.args[1:]...)

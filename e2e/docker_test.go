@@ -234,8 +234,9 @@ func TestUnsharedPaths(t *testing.T) {
 		"module cache": func(w *runtimetest.World, _ *testbed.Docker) {
 			w.Write(unshared+"/go/pkg/mod/cache/download/list", "")
 			w.Setenv("GOPATH", unshared+"/go")
-			w.Equal("GOMODCACHE", w.Clean(w.Sh("echo ${GOMODCACHE-unset}")), "unset")
+			w.Equal("GOMODCACHE", w.Clean(w.Sh("echo ${GOMODCACHE-unset}", "--caches", "go")), "unset")
 		},
+		"upload": func(w *runtimetest.World, d *testbed.Docker) { upload(w, d, unshared) },
 		"host image": func(w *runtimetest.World, d *testbed.Docker) {
 			w.Write(unshared+"/jdk/bin/java", "")
 			w.Write(unshared+"/jdk/release", "")
@@ -245,4 +246,29 @@ func TestUnsharedPaths(t *testing.T) {
 			w.Contains(w.Clean(w.Run("ls", "/lib")), "ld-musl")
 		},
 	})
+}
+
+// upload has a daemon over TCP that sees none of the files.
+func upload(w *runtimetest.World, d *testbed.Docker, unshared string) {
+	w.Setenv("DOCKER_HOST", "tcp://"+intercept(w, d, nil, func(*http.Request) {}))
+	w.Setenv("SBX_SCRATCH", unshared+"/scratch")
+	w.Workspace = unshared + "/remote/work"
+	w.Write("../in/data", "data")
+	w.Write("../in/secret", "hush")
+	w.Write("ci/gate", "")
+	w.Project()
+	w.Refused(w.Run("true"), "--workspace-mode overlay")
+	flags := []string{"--image", d.ToolImage("git", "cksum", "curl"), "--read", "../in", "--hide", "../in/secret", "--protect", "ci/gate"}
+	w.Refused(w.Run(append(flags, "--workspace-mode", "overlay", "--write", w.Home, "true")...), "cannot be written")
+
+	r := w.Pause("", "cat ../in/*; curl -s http://b.test; echo x 2>/dev/null >ci/gate || touch late; exec sleep 60",
+		append(flags, "--workspace-mode", "overlay", "--allow", "a.test", "--timeout", "2s")...)
+	volume := d.CLI("volume", "ls", "--filter", "label=sbx.run", "--format", "{{.Mountpoint}}")
+	w.Equal("uploaded", w.Host("cd "+volume+"; grep -rlx hush . || :; cat */data"), "data")
+	o := r.Finish()
+	w.Ended(o, "timeout", 124)
+	w.Contains(o.Stdout, "data", "denied b.test")
+	w.Contains(w.Host("sbx diff --stat; sbx discard"), "late", "1 file changed")
+	w.Equal("left", w.Leftovers(o.RunID), []string(nil))
+	w.CheckOverlay(flags...)
 }

@@ -22,6 +22,7 @@ func TestScripts(t *testing.T) {
 			WorkdirRoot: bed.Dir,
 			Setup: func(env *testscript.Env) error {
 				env.Vars = append(env.Vars, engine...)
+				env.Setenv("SBX", bed.Bin("sbx"))
 				env.Setenv("HOME", env.WorkDir+"-home")
 				env.Setenv("PATH", strings.Join([]string{filepath.Dir(bed.Bin("sbx")), "/usr/bin", "/bin"}, ":"))
 				return nil

@@ -58,6 +58,14 @@ func IDOf(info fs.FileInfo) ID {
 	return ID{}
 }
 
+// OwnerOf returns the user id in info.
+func OwnerOf(info fs.FileInfo) int {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return int(stat.Uid)
+	}
+	return -1
+}
+
 // Node is what a path holds, with a final symlink not followed.
 type Node struct {
 	fs.FileInfo        // nil if Err is set

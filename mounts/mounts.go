@@ -21,6 +21,8 @@ const (
 	ScratchHome  = "home"
 	ScratchTemp  = "tmp"
 	ScratchRoot  = "root"
+	ScratchLayer = "layer" // followed by a number, for an overlay
+	ScratchEmpty = "empty" // the file that masks others
 )
 
 // OriginOwn marks the mounts that every sandbox has.
@@ -29,10 +31,11 @@ const OriginOwn = "sbx"
 // Access is what a Rule asks for.
 type Access int
 
-// Among Write, Read and Omit the deepest rule governs a path. Protect and Hide
+// Among Write, Layer, Read and Omit the deepest rule governs a path. Protect and Hide
 // govern everything below them. On one path the stricter rule wins.
 const (
 	Write   Access = iota + 1 // show a path, writable
+	Layer                     // show a folder, with all writes going to a layer over it
 	Read                      // show a path, read-only
 	Omit                      // leave a path out of what an optional Read shows
 	Protect                   // keep a shown path unchangeable and in place
@@ -46,8 +49,10 @@ type Rule struct {
 	Origin string // the flag or default behind it, for messages
 
 	// Optional marks sbx's own defaults. They pass over a path that does not
-	// exist, and a Read gives way to any of the user's rules that shows it.
+	// exist, a Read gives way to any of the user's rules that shows it, and a Layer to any that lets it be written.
 	Optional bool
+	// LayerDir keeps a Layer's writes for later runs. Without it they go to the scratch folder.
+	LayerDir string
 	// Store marks a credential store. Nothing can take its place, even while it is absent.
 	Store bool
 }
@@ -56,6 +61,10 @@ type Rule struct {
 type Request struct {
 	Workspace string // a real path; it needs a Write or Read rule like any other
 	Rules     []Rule
+	Grafts    []Graft
+	Overlay   bool     // the engine can mount overlays; otherwise a layer is a copy
+	Volatile  bool     // the caller can delete what a mount leaves in a work folder
+	Seeded    bool     // the workspace needs a layer even if it is read-only
 	Harmless  []string // files inside stores that stay readable
 	Scratch   string   // the run's scratch folder, which need not exist yet
 
@@ -66,11 +75,13 @@ type Request struct {
 	RootFolder bool    // make the root in ScratchRoot, with those symlinks and every mount point
 }
 
-// Mount is a bind mount with its submounts, or an empty tmpfs that is
+// Mount is a bind mount with its submounts, an overlay, or an empty tmpfs that is
 // read-only, noexec, nosuid and nodev.
 type Mount struct {
 	Target   string
 	Source   string // "" for the tmpfs
+	LayerDir string // set for an overlay on Source; it holds the Layer folders
+	Volatile bool   // an overlay that does not wait for the disk when it is unmounted
 	ReadOnly bool
 	IsDir    bool
 	Origin   string
@@ -85,9 +96,11 @@ type Entry struct {
 
 // Layout is the planner's answer.
 type Layout struct {
-	Mounts  []Mount // parents first, one for each target
-	Scratch []Entry // to create in the scratch folder first, with their parents
-	TempDir string  // /tmp, unless the user mounted the host's
+	Mounts  []Mount    // parents first, one for each target
+	Scratch []Entry    // to create in the scratch folder first, with their parents
+	Layers  []Layering // to make after that
+	Create  []string   // folders that the user asked for on the host; their parents exist
+	TempDir string     // /tmp, unless the user mounted the host's
 
 	// Watch lists host paths that carry a restriction. It falls off if the host puts another file there.
 	Watch []string
@@ -96,6 +109,9 @@ type Layout struct {
 	// Notices name the user's rules that have no effect.
 	Notices []string
 }
+
+// Writable reports whether a command can change what it sees.
+func (a Access) Writable() bool { return a == Write || a == Layer }
 
 // Within reports whether path is dir or lies below it. Both are clean and absolute.
 func Within(path, dir string) bool {
@@ -120,4 +136,9 @@ func nearest[V any](m map[string]V, path string) (value V, found bool) {
 		}
 	}
 	return value, found
+}
+
+// Relative returns path from dir on, if it lies below it.
+func Relative(path, dir string) (string, bool) {
+	return strings.TrimPrefix(strings.TrimPrefix(path, dir), "/"), path != dir && Within(path, dir)
 }

@@ -14,6 +14,15 @@ type point struct {
 	Mount
 	scratch string // Source relative to the scratch folder, if it lies there
 	guards  bool   // it takes away access that the mount above it gives
+	layered bool   // writes to it must not reach Source
+	copied  bool   // and it must be a copy
+}
+
+func (pt point) mountPoint(path string) Entry {
+	if pt.IsDir {
+		return Entry{Path: path, Type: fs.ModeDir}
+	}
+	return Entry{Path: path}
 }
 
 type planner struct {
@@ -31,12 +40,15 @@ func Plan(facts *Facts, request Request) (*Layout, error) {
 	p := &planner{
 		Request:  request,
 		facts:    facts,
-		rules:    resolveRules(facts, request.Rules),
+		rules:    resolveRules(facts, slices.Concat(request.Rules, graftRules(request.Grafts))),
 		screened: map[string]bool{},
 		points:   map[string]point{},
 	}
 	var err error
 	if p.view, err = newView(facts, p.Workspace, p.rules); err != nil {
+		return nil, err
+	}
+	if err := p.checkGrafts(); err != nil {
 		return nil, err
 	}
 	if err := p.chooseScreens(); err != nil {
@@ -53,6 +65,10 @@ func Plan(facts *Facts, request Request) (*Layout, error) {
 	if p.placeOwn(); p.RootFolder {
 		p.placeRoot()
 	}
+	if err := p.placeGrafts(); err != nil {
+		return nil, err
+	}
+	p.placeLayers()
 	p.noteIdleRules()
 	return p.finish(), nil
 }
@@ -63,9 +79,11 @@ func (p *planner) bind(path, origin string) {
 		return
 	}
 	access := p.access(path)
+	above := p.parentAccess(path)
 	p.points[path] = point{
-		Mount:  Mount{Target: path, Source: path, ReadOnly: access != Write, IsDir: p.facts.Lstat(path).IsDir(), Origin: origin},
-		guards: access == Read && p.parentAccess(path) == Write,
+		Mount:   Mount{Target: path, Source: path, ReadOnly: !access.Writable(), IsDir: p.facts.Lstat(path).IsDir(), Origin: origin},
+		guards:  above.Writable() && access > above,
+		layered: access == Layer || p.Seeded && path == p.Workspace,
 	}
 }
 
@@ -73,7 +91,7 @@ func (p *planner) bind(path, origin string) {
 func (p *planner) mask(path, origin string) {
 	pt := point{Mount: Mount{Target: path, ReadOnly: true, IsDir: true, Origin: origin}}
 	if !p.facts.Lstat(path).IsDir() {
-		pt = p.fromScratch(path, Entry{Path: "empty"}, true, origin)
+		pt = p.fromScratch(path, Entry{Path: ScratchEmpty}, true, origin)
 	}
 	pt.guards = true
 	p.points[path] = pt
@@ -98,7 +116,7 @@ func (p *planner) placeRules() {
 				if above != Hide && (r.IsDir() || !p.screened[r.Parent]) {
 					p.mask(path, r.Origin)
 				}
-			case r.Access != Protect || above == Write:
+			case r.Access != Protect || above.Writable():
 				p.bind(path, r.Origin)
 			}
 		}
@@ -121,14 +139,19 @@ func (p *planner) pinAndWatch() {
 		if !p.points[path].guards {
 			continue
 		}
-		for dir := range upward(path) {
-			if p.parentAccess(dir) == Write {
-				p.bind(dir, "holds a restriction below it in place")
-			}
-		}
+		p.pin(path)
 		// Below a screen the mount point is sbx's own, out of the host's reach.
 		if p.parentAccess(path) != Hide && !p.screened[filepath.Dir(path)] {
 			p.layout.Watch = append(p.layout.Watch, path)
+		}
+	}
+}
+
+// pin makes mount points of path and the folders above it. placeLayers drops those in an overlay, whose folders cannot be renamed anyway.
+func (p *planner) pin(path string) {
+	for dir := range upward(path) {
+		if p.parentAccess(dir).Writable() && p.facts.Lstat(dir).Exists() {
+			p.bind(dir, "holds a restriction below it in place")
 		}
 	}
 }
@@ -157,11 +180,17 @@ func (p *planner) placeAliases() {
 		if _, covered := nearest(p.points, r.Path); covered {
 			continue
 		}
-		for path, pt := range original {
-			if Within(path, r.Real) {
-				pt.Target = r.Path + strings.TrimPrefix(path, r.Real)
-				p.points[pt.Target] = pt
-			}
+		p.repeat(original, r.Real, r.Path, false)
+	}
+}
+
+// repeat places the points of a tree again, at another path. A layer can be in only one place, so there it is read-only.
+func (p *planner) repeat(points map[string]point, source, target string, readOnly bool) {
+	for path, pt := range points {
+		if Within(path, source) {
+			pt.Target = target + strings.TrimPrefix(path, source)
+			pt.ReadOnly, pt.layered = pt.ReadOnly || pt.layered || readOnly, false
+			p.points[pt.Target] = pt
 		}
 	}
 }
@@ -209,8 +238,8 @@ func (p *planner) noteIdleRules() {
 		case r.Access <= Read && access == Hide:
 			mask, _ := nearest(p.hidden, r.Real)
 			why = "it is hidden by " + mask.String()
-		case r.Access == Write && access == Read:
-			why = "a stricter rule keeps it read-only"
+		case r.Access == Write && access != Write:
+			why = "a stricter rule keeps the host's copy from being written"
 		default:
 			continue
 		}
@@ -228,11 +257,7 @@ func (p *planner) finish() *Layout {
 		pt := p.points[target]
 		p.layout.Mounts = append(p.layout.Mounts, pt.Mount)
 		if above, _ := nearest(p.points, filepath.Dir(target)); above.scratch != "" {
-			entry := Entry{Path: filepath.Join(above.scratch, strings.TrimPrefix(target, above.Target))}
-			if pt.IsDir {
-				entry.Type = fs.ModeDir
-			}
-			p.layout.Scratch = append(p.layout.Scratch, entry)
+			p.layout.Scratch = append(p.layout.Scratch, pt.mountPoint(filepath.Join(above.scratch, strings.TrimPrefix(target, above.Target))))
 		}
 	}
 	slices.SortStableFunc(p.layout.Scratch, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })

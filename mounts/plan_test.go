@@ -172,13 +172,21 @@ func randomHost(t *rapid.T) (*Facts, []string) {
 }
 
 // sight is one way in which a sandbox sees a host path.
-type sight struct{ writable, movable bool }
+type sight struct{ writable, movable, live bool }
 
 // sights plays the kernel: it finds path through every mount that no other covers.
 func sights(facts *Facts, layout *Layout, path string) (found []sight) {
 	byTarget := map[string]Mount{}
 	for _, m := range layout.Mounts {
 		byTarget[m.Target] = m
+	}
+	for _, l := range layout.Layers {
+		name, _ := Relative(path, l.Source)
+		leftOut := slices.ContainsFunc(l.Hidden, func(hidden string) bool { return Within(name, hidden) }) ||
+			slices.ContainsFunc(l.Points, func(point Entry) bool { return Within(name, point.Path) })
+		if l.Copied && Within(path, l.Source) && !leftOut {
+			found = append(found, sight{})
+		}
 	}
 	for _, m := range layout.Mounts {
 		if m.Source == "" || !Within(path, m.Source) {
@@ -192,9 +200,9 @@ func sights(facts *Facts, layout *Layout, path string) (found []sight) {
 		for point := range facts.MountPoints {
 			submount = submount || Within(path, point) && point != m.Source && Within(point, m.Source)
 		}
-		writable := !m.ReadOnly || submount
+		writable := m.LayerDir == "" && (!m.ReadOnly || submount)
 		_, isPoint := facts.MountPoints[path]
-		found = append(found, sight{writable, writable && inside != m.Target && !isPoint})
+		found = append(found, sight{writable, writable && inside != m.Target && !isPoint, true})
 	}
 	return found
 }
@@ -203,16 +211,22 @@ func TestPlanInvariants(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		facts, paths := randomHost(t)
 		given := request(rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Rule {
-			rule := Rule{Path: rapid.SampledFrom(paths).Draw(t, "path"), Access: Access(rapid.IntRange(1, 6).Draw(t, "access"))}
+			rule := Rule{Path: rapid.SampledFrom(paths).Draw(t, "path"), Access: Access(rapid.IntRange(1, 7).Draw(t, "access"))}
 			if rule.Access == Omit || rule.Access > Hide {
 				return StoreRule(pathGenerator.Draw(t, "store"), "")
 			}
 			return rule
 		}), 0, 6).Draw(t, "rules")...)
+		given.Overlay = rapid.Bool().Draw(t, "overlay")
+		given.Grafts = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Graft {
+			target := filepath.Join(pathGenerator.Draw(t, "target"), rapid.SampledFrom([]string{"new", "../../../../../x", "a"}).Draw(t, "name"))
+			return Graft{Kind: rapid.SampledFrom([]GraftKind{Shown, Copied, Private}).Draw(t, "kind"), Source: rapid.SampledFrom(paths).Draw(t, "source"), Target: target}
+		}), 0, 2).Draw(t, "grafts")
 
 		layout, err := Plan(facts, given)
 		shuffled := given
 		shuffled.Rules = rapid.Permutation(given.Rules).Draw(t, "order")
+		shuffled.Grafts = rapid.Permutation(given.Grafts).Draw(t, "order of grafts")
 		again, againErr := Plan(facts, shuffled)
 		if diff := cmp.Diff([]any{layout, fmt.Sprint(err)}, []any{again, fmt.Sprint(againErr)}); diff != "" {
 			t.Fatalf("the order of the rules matters:\n%s", diff)
@@ -220,7 +234,7 @@ func TestPlanInvariants(t *testing.T) {
 		if err == nil {
 			t.Log(describe(layout))
 			checkTargets(t, facts, layout)
-			checkRestrictions(t, facts, layout, given.Rules, paths)
+			checkRestrictions(t, facts, layout, given, paths)
 		}
 	})
 }
@@ -236,6 +250,10 @@ func checkTargets(t *rapid.T, facts *Facts, layout *Layout) {
 		point := above.Source + strings.TrimPrefix(m.Target, above.Target)
 		switch found := facts.Resolve(point); {
 		case !nested || above.Source == "":
+		case slices.ContainsFunc(layout.Layers, func(l Layering) bool {
+			return Within(m.Source, l.Dir) && m.Target != l.Target ||
+				slices.ContainsFunc(l.Points, func(e Entry) bool { return filepath.Join(l.Target, e.Path) == m.Target })
+		}):
 		case Within(point, "/scratch"):
 			if !slices.ContainsFunc(layout.Scratch, func(e Entry) bool { return "/scratch/"+e.Path == point && e.Type != fs.ModeSymlink }) {
 				t.Fatalf("%s has no mount point", m.Target)
@@ -246,13 +264,13 @@ func checkTargets(t *rapid.T, facts *Facts, layout *Layout) {
 	}
 }
 
-func checkRestrictions(t *rapid.T, facts *Facts, layout *Layout, rules []Rule, paths []string) {
+func checkRestrictions(t *rapid.T, facts *Facts, layout *Layout, given Request, paths []string) {
 	for _, path := range paths {
 		seen := sights(facts, layout, path)
 		writable := slices.ContainsFunc(seen, func(s sight) bool { return s.writable })
 		movable := slices.ContainsFunc(seen, func(s sight) bool { return s.movable })
 		granted, restricted := false, facts.Lstat(path).Link != ""
-		for _, rule := range rules {
+		for _, rule := range slices.Concat(given.Rules, graftRules(given.Grafts)) {
 			found := facts.Resolve(rule.Path)
 			covered := Within(path, found.Real)
 			granted = granted || covered && rule.Access == Write
@@ -267,13 +285,14 @@ func checkRestrictions(t *rapid.T, facts *Facts, layout *Layout, rules []Rule, p
 			case (rule.Store || rule.Access == Protect || rule.Access == Hide && len(sights(facts, layout, found.Parent)) > 0) &&
 				slices.Contains(found.Links, path) && movable:
 				t.Fatalf("the symlink %s can be replaced", path)
-			case rule.Store && !found.Exists() && found.Parent == path && len(seen) > 0:
+			case rule.Store && !found.Exists() && found.Parent == path && slices.ContainsFunc(seen, func(s sight) bool { return s.live }):
 				t.Fatalf("%s can appear in %s", found.Real, path)
 			}
 		}
 		if writable && !granted {
 			t.Fatalf("%s is writable, and no rule says so", path)
 		}
+		restricted = restricted || slices.ContainsFunc(given.Grafts, func(g Graft) bool { return Within(path, g.Target) })
 		if !writable && granted && !restricted && !slices.Contains(layout.Screened, path) {
 			t.Fatalf("%s should be writable", path)
 		}

@@ -31,7 +31,7 @@ func (p *planner) chooseScreens() error {
 		}
 		for _, link := range r.Links {
 			switch {
-			case p.parentAccess(link) != Write:
+			case !p.parentAccess(link).Writable():
 			case r.Access == Hide && !r.Store && p.access(r.Parent) == Hide: // it leads to nothing that a later run would show
 			case r.Store || !Within(link, p.Workspace):
 				screen(filepath.Dir(link))
@@ -48,11 +48,16 @@ func (p *planner) chooseScreens() error {
 			conflicts = append(conflicts, fmt.Errorf("%s cannot be guarded: %w; make sure that you can enter %q", r, r.Err, r.Parent))
 		case r.Optional && !r.Store:
 		case !r.Exists():
-			if (r.Store || outside) && (r.Access == Hide || p.access(r.Parent) == Write) {
+			if (r.Store || outside) && (r.Access == Hide || p.access(r.Parent).Writable()) {
 				screen(r.Parent)
 			}
 		case r.Store && !r.IsDir() && outside:
 			screen(r.Parent)
+		}
+	}
+	for _, dir := range slices.Sorted(maps.Keys(p.screened)) {
+		if p.access(dir) == Layer {
+			return fmt.Errorf("%q may hold credentials, which sbx cannot guard under an overlay; use a workspace that is not around it, or --workspace-mode ro", dir)
 		}
 	}
 	return errors.Join(conflicts...)

@@ -20,12 +20,13 @@ func (r rule) String() string { return fmt.Sprintf("%s %q", r.Origin, r.Path) }
 
 // view says what the sandbox may do with each host path. Its keys are real paths.
 type view struct {
-	shown     map[string]rule // Write, Read and Omit
-	protected map[string]rule
-	hidden    map[string]rule
+	shown      map[string]rule // Write, Layer, Read and Omit
+	protected  map[string]rule
+	hidden     map[string]rule
+	controlled []string // where a command, now or in an earlier run, can plant a symlink
 }
 
-// access returns Write, Read or Hide.
+// access returns Write, Layer, Read or Hide.
 func (v view) access(path string) Access {
 	shown, isShown := nearest(v.shown, path)
 	if _, isHidden := nearest(v.hidden, path); isHidden || !isShown || shown.Access == Omit {
@@ -47,11 +48,10 @@ var kernelFilesystems = []string{
 
 // newView applies rules, which are sorted so that the outcome never depends on the order given.
 func newView(facts *Facts, workspace string, rules []rule) (view, error) {
-	v := view{map[string]rule{}, map[string]rule{}, map[string]rule{}}
-	controlled := []string{workspace} // where a command, now or in an earlier run, can plant a symlink
+	v := view{map[string]rule{}, map[string]rule{}, map[string]rule{}, []string{workspace}}
 	for _, r := range rules {
-		if r.Access == Write {
-			controlled = append(controlled, r.Real)
+		if r.Access.Writable() && !r.Optional {
+			v.controlled = append(v.controlled, r.Real)
 		}
 	}
 	var conflicts []error
@@ -64,7 +64,7 @@ func newView(facts *Facts, workspace string, rules []rule) (view, error) {
 				v.hidden[r.Real] = r
 			}
 		default:
-			if err := checkShowable(r, controlled); err == nil {
+			if err := checkShowable(r, v.controlled); err == nil {
 				v.show(r)
 			} else if !r.Optional {
 				conflicts = append(conflicts, fmt.Errorf("%s: %w", r, err))
@@ -90,6 +90,10 @@ func (v view) show(r rule) {
 		if !covered || !above.Optional || above.Access == Omit || above.Real == r.Real {
 			return
 		}
+	case r.Optional && r.Access == Layer:
+		if covered && (above.Access.Writable() || above.Real == r.Real) {
+			return
+		}
 	case r.Optional && covered && (above.Access != Omit || above.Real == r.Real):
 		return
 	}
@@ -104,6 +108,9 @@ func checkShowable(r rule, controlled []string) error {
 		if slices.ContainsFunc(controlled, func(dir string) bool { return Within(link, dir) }) {
 			return fmt.Errorf("%q is a symlink that a sandboxed command could have planted; if you mean %q, name that", link, r.Real)
 		}
+	}
+	if r.Access == Layer && !r.IsDir() {
+		return errors.New("only a folder can have a layer")
 	}
 	if r.Mode()&fs.ModeDevice != 0 {
 		return errors.New("a device cannot be shown; name a file or folder")

@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -23,8 +24,10 @@ type Plan struct {
 	Owner   Owner
 	Scratch string // the run's folder on the host, where a backend may leave files
 
-	Image   Image
-	Mounts  []mounts.Mount
+	Image  Image
+	Mounts []mounts.Mount
+	// Upload, if set, writes a tar archive of the mounts' sources, which are then names in it.
+	Upload  func(io.Writer) error
 	User    User
 	Limits  Limits
 	Network Network

@@ -57,6 +57,7 @@ type Resource struct {
 	RunID   string    `json:"run_id"`
 	Owner   Owner     `json:"-"`
 	Running bool      `json:"-"`
+	Idle    bool      `json:"-"` // a container that is never started
 	Leaving bool      `json:"-"` // its link was closed, so it should be going by itself
 	Active  time.Time `json:"-"` // the last known sign of life
 }

@@ -56,6 +56,8 @@ type Engine struct {
 	Remote bool
 	// Rootless means that uid 0 in a sandbox is the calling user outside.
 	Rootless bool
+	// Unprivileged means that it mounts as the calling user, who can so delete whatever a mount leaves.
+	Unprivileged bool
 	// Secrets are host paths that give control of it, such as its socket.
 	Secrets []string
 }
@@ -72,6 +74,7 @@ const (
 	CPULimit    Feature = "--cpus"
 	OCIRuntimes Feature = "--runtime"
 	StdioLink   Feature = "a link over stdio"
+	Uploads     Feature = "an upload of the workspace"
 )
 
 // Has reports whether the engine has a feature.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/workspace"
 )
 
 // Explanation is the sandbox that a policy would give. It holds no variable's value.
@@ -20,7 +22,7 @@ type Explanation struct {
 	Version   int      `json:"version"`
 	Backend   string   `json:"backend"`
 	Process   []Item   `json:"process"`
-	Mounts    []Item   `json:"mounts"` // parents first; Kind is rw, ro, mask, listing or private
+	Mounts    []Item   `json:"mounts"` // parents first; Kind is rw, ro, layer, mask, listing or private
 	Variables []Item   `json:"variables"`
 	Network   []Item   `json:"network"`
 	Limits    []Item   `json:"limits"`
@@ -50,7 +52,8 @@ func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*E
 	if p.host, err = surveyHost(r.Environ, places, policy.Workspace); err != nil {
 		return nil, err
 	}
-	b, err := p.draw()
+	p.slot = func() (string, error) { return workspace.SlotDir(p.host.project(), 0), nil }
+	b, err := p.draw(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +61,7 @@ func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*E
 	one := func(name string, value any) Item {
 		return Item{name, fmt.Sprint(value), cmp.Or(policy.Origins[Setting{Flag: "--" + name}], originDefault)}
 	}
-	e := &Explanation{Version: 1, Backend: r.Backend.Name(), Notices: b.layout.Notices, Variables: p.explainVariables(b)}
+	e := &Explanation{Version: 1, Backend: r.Backend.Name(), Notices: b.notices(), Variables: p.explainVariables(b)}
 	e.Process = []Item{one("image", p.image), one("runtime", cmp.Or(policy.Runtime, "the engine's")), one("user", fmt.Sprint(b.User.UID, ":", b.User.GID))}
 	for _, m := range b.Mounts {
 		e.Mounts = append(e.Mounts, Item{b.kindOf(m), m.Target, m.Origin})
@@ -87,10 +90,12 @@ func (b *blueprint) kindOf(m mounts.Mount) string {
 	switch ours := mounts.Within(m.Source, b.Scratch); {
 	case slices.Contains(b.layout.Screened, m.Target):
 		return "listing"
-	case m.Source == "", ours && m.Origin != mounts.OriginOwn:
+	case m.Source == "", m.Source == filepath.Join(b.Scratch, mounts.ScratchEmpty):
 		return "mask"
 	case m.ReadOnly:
 		return "ro"
+	case m.LayerDir != "", slices.ContainsFunc(b.layout.Layers, func(l mounts.Layering) bool { return mounts.Within(m.Source, l.Dir) }):
+		return "layer"
 	case ours:
 		return "private"
 	}
@@ -106,6 +111,7 @@ func (p planning) explainVariables(b *blueprint) (items []Item) {
 		}
 	}
 	note(b.env, originDefault)
+	note(b.survey.Added.Env, "the workspace's files")
 	note(p.host.env.inherited(), "the host's environment")
 	if p.egress != "" {
 		note(proxyEnv(netip.AddrPort{}), "the proxy")

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/workspace"
 )
 
 // IdleLimit is how long a run whose owner cannot be checked must have shown no
@@ -91,33 +92,46 @@ func chooseGarbage(resources []runtime.Resource, now time.Time, check func(runti
 	return slices.DeleteFunc(resources, func(resource runtime.Resource) bool { return kept[resource.RunID] })
 }
 
-// GC removes the containers, networks, volumes and scratch folders of runs whose
-// owner is gone, and returns what it removed. It is safe beside runs and other GCs.
+// GC removes the containers, networks, volumes and scratch folders of runs whose owner is
+// gone, and returns what it removed. First it imports their commits and stores their
+// overlays' changes. It is safe beside runs and other GCs.
 func (r *Runner) GC(ctx context.Context) (removed []runtime.Resource, err error) {
 	garbage, err := r.Garbage(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return removeRuns(ctx, r.Backend, garbage)
+	removed, err = r.removeRuns(ctx, garbage, r.rescue)
+	places, _ := FindFolders(r.Environ)
+	store, _ := Changes(r.Environ)
+	notes, resumeErr := store.Resume(ctx)
+	r.say(notes...)
+	store.Prune()
+	workspace.PruneSlots(places.projects(), removeScratch)
+	return removed, errors.Join(err, resumeErr)
 }
 
-// removeRuns serves teardown and GC alike. A run's scratch folder goes last, and
-// stays as a sign for later sweeps if anything else of the run does.
-func removeRuns(ctx context.Context, backend runtime.Backend, resources []runtime.Resource) (removed []runtime.Resource, err error) {
+// removeRuns serves teardown and GC alike. A run's scratch folder goes last, after
+// finish has had it. It stays if anything else of the run does, as a sign for later sweeps, or if it still holds work.
+func (r *Runner) removeRuns(ctx context.Context, resources []runtime.Resource, finish func(context.Context, runtime.Resource) error) (removed []runtime.Resource, err error) {
 	inEngine := slices.DeleteFunc(slices.Clone(resources), func(r runtime.Resource) bool { return r.Kind == runtime.KindScratch })
-	remaining, err := runtime.RemoveAll(ctx, backend, inEngine)
+	remaining, err := runtime.RemoveAll(ctx, r.Backend, inEngine)
 	stuck, stuckRuns := map[runtime.Resource]bool{}, map[string]bool{}
 	for _, resource := range remaining {
 		stuck[resource], stuckRuns[resource.RunID] = true, true
 	}
 	for _, resource := range resources {
 		if resource.Kind == runtime.KindScratch {
-			failure := ctx.Err()
-			if !stuckRuns[resource.RunID] && failure == nil {
-				failure = removeScratch(resource.Name)
-				err = errors.Join(err, failure)
+			stuck[resource] = stuckRuns[resource.RunID] || ctx.Err() != nil
+			if !stuck[resource] {
+				err = errors.Join(err, finish(ctx, resource))
+				stuck[resource], _ = workspace.Holds(resource.Name)
 			}
-			if stuck[resource] = stuckRuns[resource.RunID] || failure != nil; stuck[resource] {
+			if !stuck[resource] {
+				r.scrub(ctx, layersIn(resource.Name))
+				failure := removeScratch(resource.Name)
+				stuck[resource], err = failure != nil, errors.Join(err, failure)
+			}
+			if stuck[resource] {
 				_ = os.Mkdir(filepath.Join(resource.Name, abandonedMarker), 0o700)
 			}
 		}
@@ -143,9 +157,9 @@ func (r *Runner) sweep() (finish func()) {
 		}
 		// A run that crashed a moment ago may still gain a container; leave it its scratch as a sign.
 		garbage, _ := r.listGarbage(ctx)
-		_, _ = removeRuns(ctx, r.Backend, slices.DeleteFunc(garbage, func(resource runtime.Resource) bool {
+		_, _ = r.removeRuns(ctx, slices.DeleteFunc(garbage, func(resource runtime.Resource) bool {
 			return resource.Kind == runtime.KindScratch && time.Since(resource.Active) < settleTime
-		}))
+		}), func(context.Context, runtime.Resource) error { return nil }) // nothing may land under a running command
 	}()
 	return func() {
 		close(finishing)

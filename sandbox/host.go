@@ -13,6 +13,7 @@ import (
 
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/workspace"
 )
 
 // Folders are the caller's home and sbx's own places on the host.
@@ -123,16 +124,9 @@ func surveyHost(env environ, places Folders, workspace string) (*host, error) {
 	return h, nil
 }
 
-// goModuleCache finds GOMODCACHE as the go command does, without the cost of running it.
-func (h *host) goModuleCache() string {
-	file := cmp.Or(h.env.get("GOENV"), filepath.Join(filepath.Dir(h.Config), "go/env"))
-	saved, _ := h.files.ReadFile(file)
-	setting := func(name string) string {
-		return cmp.Or(h.env.get(name), environ(strings.Split(string(saved), "\n")).get(name))
-	}
-	gopath, _, _ := strings.Cut(cmp.Or(setting("GOPATH"), filepath.Join(h.Home, "go")), ":")
-	if dir := cmp.Or(setting("GOMODCACHE"), filepath.Join(gopath, "pkg/mod")); filepath.IsAbs(dir) && h.files.Resolve(dir+"/cache/download").IsDir() {
-		return filepath.Clean(dir)
-	}
-	return ""
+// projects holds what sbx keeps for each workspace between runs.
+func (f Folders) projects() string { return filepath.Join(f.Cache, "projects") }
+
+func (h *host) project() string {
+	return filepath.Join(h.files.Resolve(h.projects()).Real, workspace.Key(h.workspace))
 }

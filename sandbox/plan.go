@@ -2,7 +2,9 @@ package sandbox
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -10,12 +12,10 @@ import (
 	"github.com/sbx/sbx/internal/guest"
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/workspace"
 )
 
-const (
-	linkSocketName = "link"
-	originGoCache  = "Go module cache"
-)
+const linkSocketName = "link"
 
 // planning is the input to a blueprint.
 type planning struct {
@@ -27,34 +27,45 @@ type planning struct {
 	engine  runtime.Engine
 	root    runtime.Image // unless the image is the host's
 	guest   images.Guest
+	from    *workspace.Changes
+	slot    func() (string, error) // the folder for this run's writes to caches
 }
 
 // blueprint is a Plan with the parts that no backend sees.
 type blueprint struct {
 	runtime.Plan
-	layout *mounts.Layout
-	env    environ // the command's, before the proxy's address and the policy's own
+	layout  *mounts.Layout
+	survey  *workspace.Survey
+	folders []string // of caches and volumes, to make in sbx's cache
+	upload  bool
+	env     environ // the command's, before the proxy's address and the policy's own
 }
 
-// draw decides everything about a sandbox. It reads the host only through its facts.
-func (p planning) draw() (*blueprint, error) {
+// draw decides everything about a sandbox, and changes nothing but through p.slot.
+func (p planning) draw(ctx context.Context) (*blueprint, error) {
 	h := p.host
-	b := &blueprint{Plan: p.process()}
+	b := &blueprint{Plan: p.process(), upload: p.upload}
 	b.Scratch = filepath.Join(h.Scratch, b.FolderName())
-	request := mounts.Request{Workspace: h.workspace, Scratch: b.Scratch, HostImage: p.image == images.HostRef}
+	request := mounts.Request{
+		Workspace: h.workspace, Scratch: b.Scratch, HostImage: p.image == images.HostRef, Grafts: p.grafts(),
+		Overlay: p.overlay, Volatile: p.engine.Unprivileged || os.Geteuid() == 0, Seeded: p.from != nil,
+	}
 	var err error
 	if request.Rules, request.Harmless, err = p.pathRules(); err != nil {
 		return nil, err
 	}
+	if err := p.surveyWorkspace(ctx, b, request); err != nil {
+		return nil, err
+	}
 	request.Etc = etcFiles(h.account, b.User, request.HostImage, b.Network)
 
-	var extras []mounts.Entry
+	extras := b.survey.Added.Scratch
 	if request.HostImage {
 		image := p.surveyHostImage(request.Rules)
 		request.Rules = append(request.Rules, image.Rules...)
 		request.Etc = append(request.Etc, image.Etc...)
 		request.RootLinks, request.RootFolder = image.RootLinks, p.engine.RootFolder
-		b.Image, extras = importable(images.HostBase(image.RootLinks)), image.Scratch
+		b.Image, extras = importable(images.HostBase(image.RootLinks)), slices.Concat(extras, image.Scratch)
 		if b.Image.Host, b.Image.Links = true, image.RootLinks; p.engine.RootFolder {
 			b.Image.Folder = filepath.Join(b.Scratch, mounts.ScratchRoot)
 		}
@@ -62,14 +73,7 @@ func (p planning) draw() (*blueprint, error) {
 	} else {
 		b.env = slices.Concat([]string{"PATH=" + images.DefaultPath}, p.root.Env)
 	}
-	if dir := h.goModuleCache(); dir != "" && p.goCache {
-		found := h.files.Resolve(dir)
-		request.Rules = append(request.Rules,
-			mounts.Rule{Path: dir, Access: mounts.Read, Origin: originGoCache, Optional: true},
-			// Its clones can have a password in their remote's URL.
-			mounts.Rule{Path: filepath.Join(dir, "cache/vcs"), Access: mounts.Omit, Origin: originGoCache, Optional: true})
-		b.env = append(b.env, "GOMODCACHE="+found.Real)
-	}
+	request.Rules, request.Grafts = append(request.Rules, b.survey.Added.Rules...), append(request.Grafts, b.survey.Added.Grafts...)
 
 	if b.layout, err = mounts.Plan(h.files, request); err != nil {
 		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
@@ -77,9 +81,45 @@ func (p planning) draw() (*blueprint, error) {
 	b.layout.Scratch = append(b.layout.Scratch, extras...)
 	b.Mounts = b.layout.Mounts
 	// An image knows which locales it has, so its own wins.
-	b.env = slices.Concat(h.env.inherited(), b.env, []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
+	b.env = slices.Concat(h.env.inherited(), b.env, b.survey.Added.Env, []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
+	if b.upload {
+		return b, b.checkUpload()
+	}
 	return b, nil
 }
+
+// surveyWorkspace finds what the workspace's own files add: masks, private git folders and caches.
+func (p planning) surveyWorkspace(ctx context.Context, b *blueprint, request mounts.Request) error {
+	h := p.host
+	show, err := p.shownPaths()
+	if err != nil {
+		return err
+	}
+	if b.survey, err = workspace.NewSurvey(ctx, h.files, workspace.Request{
+		Path: h.workspace, Rules: request.Rules, Grafts: request.Grafts, Show: show, From: p.from,
+		Home: h.files.Resolve(h.Home).Real, Scratch: b.Scratch, Project: h.project(), Environ: h.env,
+	}); err != nil {
+		return runtime.Errorf(runtime.ErrInvalid, "%w", err)
+	}
+	if found := len(b.survey.EnvFiles); found > MaxPaths {
+		return runtime.Errorf(runtime.ErrInvalid, "the workspace has %d .env files to hide, and the limit is %d; --hide or --show their folders", found, MaxPaths)
+	}
+	if p.caches {
+		if b.folders, err = b.survey.AddCaches(workspace.CacheRequest{
+			Names: p.policy.Caches, Command: p.command, Overlay: p.overlay && p.layerCaches, UID: h.account.UID, Getenv: h.env.get, Slot: p.slot,
+		}); err != nil {
+			return runtime.Errorf(runtime.ErrUnavailable, "cannot prepare the caches: %w; point XDG_CACHE_HOME elsewhere, or use --caches none", err)
+		}
+	}
+	for _, graft := range request.Grafts {
+		if graft.Kind == mounts.Provided {
+			b.folders = append(b.folders, graft.Source)
+		}
+	}
+	return nil
+}
+
+func (b *blueprint) notices() []string { return slices.Concat(b.layout.Notices, b.survey.Notices) }
 
 // process plans all but the files.
 func (p planning) process() runtime.Plan {
@@ -116,66 +156,13 @@ func importable(archive images.Archive) runtime.Image {
 	return runtime.Image{ID: archive.Ref, Archive: &archive}
 }
 
-func (p planning) pathRules() (rules []mounts.Rule, harmless []string, _ error) {
-	h := p.host
-	rules, harmless = mounts.Stores(h.homes, h.env.get)
-	for _, path := range []string{h.Config, h.ConfigFile(), h.State, h.Cache} {
-		rules = append(rules, mounts.StoreRule(path, "sbx's own folder"))
-	}
-	rules = append(rules, mounts.StoreRule(h.Scratch, "the scratch folder (SBX_SCRATCH)"))
-	for _, path := range p.engine.Secrets {
-		rules = append(rules, mounts.StoreRule(path, "the engine's credential"))
-	}
-
-	workspace := mounts.Rule{Path: h.workspace, Access: mounts.Write, Origin: "workspace"}
-	if p.policy.WorkspaceMode == ReadOnly {
-		workspace.Access = mounts.Read
-	}
-	rules = append(rules, workspace)
-	roots, builtIn := []string{h.workspace}, len(rules)
-	for _, list := range []struct {
-		flag     string
-		access   mounts.Access
-		patterns []string
-	}{
-		{"--write", mounts.Write, p.policy.Write}, {"--read", mounts.Read, p.policy.Read},
-		{"--protect", mounts.Protect, p.policy.Protect}, {"--hide", mounts.Hide, p.policy.Hide},
-	} {
-		for _, pattern := range list.patterns {
-			paths, err := h.matches(pattern, list.access)
-			if err != nil {
-				return nil, nil, err
-			}
-			for _, path := range paths {
-				rules = append(rules, mounts.Rule{Path: path, Access: list.access, Origin: p.policy.origin(list.flag, pattern)})
-			}
-			if len(rules)-builtIn > MaxPaths {
-				return nil, nil, runtime.Errorf(runtime.ErrInvalid, "with %q the policy covers more than %d paths; name folders instead", pattern, MaxPaths)
-			}
-			if list.access == mounts.Write {
-				roots = append(roots, paths...)
-			}
-		}
-	}
-
-	// What the host runs or trusts later, at the top of every tree that the command can write.
-	for _, root := range roots {
-		for name, access := range map[string]mounts.Access{".git": mounts.Protect, "sbx.toml": mounts.Protect, ".sbx": mounts.Hide} {
-			if path := filepath.Join(root, name); !h.files.Lstat(path).Absent() {
-				rules = append(rules, mounts.Rule{Path: path, Access: access, Origin: "built-in rule", Optional: true})
-			}
-		}
-	}
-	return rules, harmless, nil
-}
-
 func (p planning) surveyHostImage(rules []mounts.Rule) images.Host {
 	h := p.host
 	request := images.HostRequest{Getenv: h.env.get, Home: h.files.Resolve(h.Home).Real, Command: p.command, Controlled: []string{h.workspace}}
 	for _, rule := range rules {
-		if rule.Access == mounts.Write || rule.Access == mounts.Read {
+		if rule.Access <= mounts.Read {
 			path := h.files.Resolve(rule.Path).Real
-			if request.Shown = append(request.Shown, path); rule.Access == mounts.Write {
+			if request.Shown = append(request.Shown, path); rule.Access.Writable() {
 				request.Controlled = append(request.Controlled, path)
 			}
 		}

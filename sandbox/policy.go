@@ -13,6 +13,7 @@ import (
 	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/network"
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/workspace"
 )
 
 // Limits that a Policy can ask for.
@@ -29,12 +30,22 @@ type Policy struct {
 	Image         string // "host" or a reference; default: host where the engine can see it, else alpine:3
 	Workspace     string // default: the current folder; mounted at its real path
 	WorkspaceMode WorkspaceMode
+	From          string // a run whose stored changes the workspace starts with; the mode is then Overlay by default
 	Runtime       string // an OCI runtime that the engine knows, such as runsc; default: the engine's own
 
 	Write   []string // more paths to show, writable
 	Read    []string // more paths to show, read-only
 	Protect []string // shown paths that cannot be changed, renamed or removed
 	Hide    []string // paths to mask
+	Show    []string // .env files, or folders of them, that are not to be masked
+
+	// In these a target that starts with ~ is in the sandbox's home, and there are no globs.
+	Mount   []string // SOURCE:TARGET, read-only
+	Copy    []string // SOURCE[:TARGET], a writable copy that is thrown away
+	Private []string // empty folders that are thrown away
+	Volume  []string // folders that last from run to run, in sbx's cache and not in the workspace
+
+	Caches []string // toolchains whose caches are shown; see workspace.CacheNames
 
 	Allow     []string // host, *.domain or host:port; none means no network
 	Deny      []string // wins over Allow
@@ -72,9 +83,17 @@ type WorkspaceMode string
 
 // The values of WorkspaceMode.
 const (
-	ReadWrite WorkspaceMode = "rw" // the default
+	ReadWrite WorkspaceMode = "rw"      // the default
+	Overlay   WorkspaceMode = "overlay" // the command's changes are stored, and the workspace stays as it is
 	ReadOnly  WorkspaceMode = "ro"
 )
+
+func (p Policy) mode() WorkspaceMode {
+	if p.From != "" {
+		return cmp.Or(p.WorkspaceMode, Overlay)
+	}
+	return cmp.Or(p.WorkspaceMode, ReadWrite)
+}
 
 // Network is whether egress is filtered.
 type Network string
@@ -102,7 +121,7 @@ func (p Policy) check() (*network.Filter, error) {
 	filter, err := rules.Compile()
 	errs := []error{
 		err,
-		oneOf("--workspace-mode", p.WorkspaceMode, ReadWrite, ReadOnly),
+		oneOf("--workspace-mode", p.WorkspaceMode, ReadWrite, Overlay, ReadOnly),
 		oneOf("--network", p.Network, Filtered, Open),
 		oneOf("--egress", p.Egress, EgressAuto, EgressSocket, EgressRelay, EgressLink),
 	}
@@ -125,7 +144,18 @@ func (p Policy) check() (*network.Filter, error) {
 		name, _, _ := strings.Cut(variable, "=")
 		require(name != "" && !strings.ContainsAny(name, " \t\n") && !strings.Contains(variable, "\x00"), "--env %q is malformed; write NAME or NAME=VALUE", name)
 	}
-	paths := slices.Concat(p.Write, p.Read, p.Protect, p.Hide)
+	require(p.From == "" || p.mode() != ReadWrite, "--from needs --workspace-mode overlay or ro; to put a run's changes into the workspace, use `sbx apply`")
+	for _, name := range p.Caches {
+		errs = append(errs, oneOf("--caches", name, workspace.CacheNames()...))
+	}
+	for _, text := range p.Mount {
+		require(strings.Contains(text, ":"), "--mount %q has no target; write SOURCE:TARGET, or use --read", text)
+	}
+	for _, text := range slices.Concat(p.Mount, p.Copy) {
+		source, target := splitGraft(text)
+		require(source != "" && target != "" && target != "ro" && target != "rw", "%q is malformed; write SOURCE:TARGET, with no options after it", text)
+	}
+	paths := slices.Concat(p.Write, p.Read, p.Protect, p.Hide, p.Show, p.Mount, p.Copy, p.Private, p.Volume)
 	require(len(paths) <= MaxPaths, "the policy has more than %d paths; name folders instead", MaxPaths)
 	require(!slices.Contains(paths, ""), "a path is empty; for the workspace write .")
 	return filter, errors.Join(errs...)

@@ -42,11 +42,18 @@ func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts, 
 	}
 	sources := map[string]string{}
 	for _, m := range b.Mounts {
-		expected, err := expect(m, files)
-		if err != nil {
-			return link.Reply{}, err
+		expected := link.Mount{Target: m.Target, ReadOnly: m.ReadOnly, Mask: m.Source == "", Uploaded: b.upload, Overlay: m.LayerDir != ""}
+		if !expected.Mask && !expected.Uploaded {
+			if err := identify(&expected, m, files); err != nil {
+				return link.Reply{}, err
+			}
 		}
 		setup.Mounts, sources[m.Target] = append(setup.Mounts, expected), m.Source
+	}
+	if b.upload {
+		for _, i := range b.returning() {
+			setup.Tracked = append(setup.Tracked, link.Tracked{Target: b.Mounts[i].Target, Skip: b.covered(i)})
+		}
 	}
 
 	reply, err := ask(ctx, s.session, link.Request{Setup: setup})
@@ -56,20 +63,17 @@ func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts, 
 	if source, ok := sources[reply.Unseen]; ok {
 		return reply, &runtime.UnseenError{Path: cmp.Or(source, reply.Unseen)}
 	}
-	if !takeSentinel(filepath.Join(b.Scratch, mounts.ScratchHome), b.RunID) {
+	if !b.upload && !takeSentinel(filepath.Join(b.Scratch, mounts.ScratchHome), b.RunID) {
 		return reply, &runtime.UnseenError{Path: b.Scratch}
 	}
 	return reply, nil
 }
 
-func expect(m mounts.Mount, files *mounts.Facts) (link.Mount, error) {
-	expected := link.Mount{Target: m.Target, ReadOnly: m.ReadOnly, Mask: m.Source == ""}
-	if expected.Mask {
-		return expected, nil
-	}
+// identify tells the guest how to know a mount's source.
+func identify(expected *link.Mount, m mounts.Mount, files *mounts.Facts) error {
 	node := files.Lstat(m.Source)
 	if !node.Exists() {
-		return expected, fmt.Errorf("%s: %w", m.Source, node.Err)
+		return fmt.Errorf("%s: %w", m.Source, node.Err)
 	}
 	id := mounts.IDOf(node)
 	expected.Device, expected.Inode, expected.ModTime = id.Device, id.Inode, node.ModTime().Unix()
@@ -81,7 +85,12 @@ func expect(m mounts.Mount, files *mounts.Facts) (link.Mount, error) {
 			dir.Close()
 		}
 	}
-	return expected, nil
+	if expected.Overlay { // an earlier run may have deleted some
+		expected.Entries = slices.DeleteFunc(expected.Entries, func(name string) bool {
+			return !files.Lstat(filepath.Join(m.LayerDir, mounts.LayerUpper, name)).Absent()
+		})
+	}
+	return nil
 }
 
 // takeSentinel removes the guest's copy of the sentinel and reports whether it was right.

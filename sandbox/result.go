@@ -44,6 +44,9 @@ type Result struct {
 	Denied         []network.Denial `json:"denied"`
 	DeniedUnlisted int              `json:"denied_unlisted,omitempty"` // requests past network.MaxDenials targets
 	LimitsHit      []string         `json:"limits_hit,omitempty"`      // "pids", "memory"
+	Hidden         []string         `json:"hidden,omitempty"`          // the .env files that were masked
+	Changes        int              `json:"changes,omitempty"`         // how many an overlay run has stored
+	Notes          []string         `json:"notes,omitempty"`           // work that did not simply land, and new repositories
 	Hints          []string         `json:"hints,omitempty"`           // restrictions that may explain a failure
 	Error          string           `json:"error,omitempty"`
 }

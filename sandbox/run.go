@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -53,14 +54,28 @@ func (r *Runner) run(ctx context.Context, runID string, policy Policy, command C
 	finishSweep := r.sweep()
 	defer finishSweep()
 	result, err := s.exec(ctx, command, policy.Timeout)
+	if s.plan.upload {
+		if failure := s.fetch(s.plan); failure != nil {
+			s.work.Abandon()
+			result = Result{Outcome: Lost, ExitCode: ExitFailed}
+			err = errors.Join(err, runtime.Errorf(runtime.ErrUnavailable, "the command's changes could not be brought back: %w", failure))
+		}
+	}
+	s.ran = true
 	err = errors.Join(err, s.close())
+	result.Hidden, result.Changes, result.Notes = s.plan.survey.EnvFiles, s.outcome.Changes, s.outcome.Notes
 	result.Egress, result.Denied = s.egress, []network.Denial{}
 	if s.proxy != nil {
 		denied, unlisted := s.proxy.Denials()
 		result.Denied, result.DeniedUnlisted = append(result.Denied, denied...), unlisted
 	}
-	if len(s.screened) > 0 && result.Outcome == Exited && result.ExitCode != 0 {
-		result.Hints = append(result.Hints, fmt.Sprintf("to guard credentials, nothing could be created or renamed directly in %q", s.screened))
+	if result.Outcome == Exited && result.ExitCode != 0 {
+		if screened := s.plan.layout.Screened; len(screened) > 0 {
+			result.Hints = append(result.Hints, fmt.Sprintf("to guard credentials, nothing could be created or renamed directly in %q", screened))
+		}
+		if command.Terminal == nil { // which was told at the start
+			result.Hints = append(result.Hints, s.plan.survey.HiddenNote()...)
+		}
 	}
 	return result, err
 }
@@ -101,6 +116,9 @@ func (r *Runner) begin(ctx context.Context, runID string, policy Policy, program
 	if p.approach, err = firstApproach(policy, filter); err != nil {
 		return p, nil, err
 	}
+	if p.from, err = r.openFrom(policy); err != nil {
+		return p, nil, err
+	}
 	if p.engine, err = r.Backend.Probe(ctx); err != nil {
 		return p, nil, err
 	}
@@ -116,21 +134,23 @@ func (r *Runner) open(ctx context.Context, runID string, policy Policy, command 
 	if err != nil {
 		return nil, err
 	}
+	r.catchUp(ctx)
 	for first := true; ; first = false {
+		s := &sandbox{runner: r, egress: cmp.Or(string(p.egress), "none")}
+		p.slot = sync.OnceValues(func() (string, error) { return s.claimSlot(p.host.project()) })
 		b, err := r.draw(ctx, &p)
 		if err != nil {
-			return nil, err
+			return nil, errors.Join(err, s.close())
 		}
 		if first {
-			for _, notice := range b.layout.Notices {
-				fmt.Fprintln(r.notices(), "sbx:", notice)
+			if r.say(b.notices()...); command.Terminal != nil {
+				r.say(b.survey.HiddenNote()...)
 			}
 		}
-		s := &sandbox{egress: cmp.Or(string(p.egress), "none")}
 		if policy.Network == Open {
 			s.egress = string(Open)
 		}
-		if err = s.start(ctx, r.Backend, p, b, filter); err == nil {
+		if err = s.start(ctx, p, b, filter); err == nil {
 			return s, nil
 		}
 		s.hurry = ctx.Err() != nil
@@ -171,5 +191,5 @@ func (r *Runner) draw(ctx context.Context, p *planning) (*blueprint, error) {
 	if p.host, err = surveyHost(r.Environ, places, p.policy.Workspace); err != nil {
 		return nil, err
 	}
-	return p.draw()
+	return p.draw(ctx)
 }

@@ -8,9 +8,12 @@ package sandbox
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
+	"unicode"
 
 	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/internal/guest"
@@ -72,4 +75,18 @@ func (r *Runner) notices() io.Writer {
 		return io.Discard
 	}
 	return r.Notices
+}
+
+func (r *Runner) say(lines ...string) {
+	for _, line := range lines {
+		fmt.Fprintln(r.notices(), "sbx:", strings.Map(Visible, line))
+	}
+}
+
+// Visible is for strings.Map. It keeps text from a file name or an engine from steering a terminal.
+func Visible(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return unicode.ReplacementChar
 }

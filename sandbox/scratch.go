@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/runtime"
@@ -26,6 +27,51 @@ func listScratch(root string) ([]runtime.Resource, error) {
 		}
 	}
 	return found, err
+}
+
+// makeScratch makes all that a blueprint's mounts need, but for its layers.
+func makeScratch(b *blueprint, p planning) error {
+	if err := os.MkdirAll(b.Scratch, 0o700); err != nil {
+		return err
+	}
+	user := p.host.account.User
+	sentinel := mounts.Entry{Path: filepath.Join(mounts.ScratchGuest, sentinelName), Content: b.RunID}
+	if err := fillScratch(b.Scratch, append(b.layout.Scratch, sentinel), user); err != nil {
+		return err
+	}
+	for _, dir := range b.folders {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), makeFolder(dir, user)); err != nil {
+			return err
+		}
+	}
+	for _, dir := range b.layout.Create {
+		if err := makeFolder(dir, user); err != nil {
+			return err
+		}
+	}
+	return p.guest.Install(filepath.Join(b.Scratch, mounts.ScratchGuest))
+}
+
+// makeFolder creates a folder of user's, unless it exists.
+func makeFolder(dir string, user runtime.User) error {
+	err := os.Mkdir(dir, 0o755)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err == nil && user.UID != os.Geteuid() {
+		err = os.Lchown(dir, user.UID, user.GID)
+	}
+	return err
+}
+
+// layersIn returns the folders of a scratch folder's layers.
+func layersIn(scratch string) (dirs []string) {
+	entries, _ := os.ReadDir(scratch)
+	for _, entry := range entries {
+		if dir := filepath.Join(scratch, entry.Name()); strings.HasPrefix(entry.Name(), mounts.ScratchLayer) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
 }
 
 // fillScratch creates entries below dir, for user to own. dir itself stays private to the caller.

@@ -8,14 +8,16 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/network"
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/workspace"
 )
 
 const (
@@ -29,61 +31,49 @@ const (
 
 // sandbox is a running guest and all that serves it.
 type sandbox struct {
+	runner   *Runner
+	plan     *blueprint
+	work     *workspace.Run
+	outcome  workspace.Outcome // known after close
 	session  *link.Session
 	instance runtime.Instance
 	proxy    *network.Proxy // nil when nothing is allowed
 	egress   string
 	dir      string
 	env      environ
-	screened []string
 
 	breached context.Context // done, with the cause, once the boundary no longer holds
 	breach   context.CancelCauseFunc
+	ran      bool // a command was started
 	hurry    bool // the caller was interrupted and is waiting
 	quiet    bool // every process but the guest is known to have ended
 	undo     undoStack
 }
 
-// teardownError says that some of a sandbox is left.
-type teardownError struct{ error }
-
-func (e teardownError) Unwrap() error { return e.error }
-
-// close ends the sandbox and removes all of it.
-func (s *sandbox) close() error {
-	if err := s.undo.unwind(); err != nil {
-		return teardownError{runtime.Errorf(runtime.ErrUnavailable, "%w; `sbx gc` removes what is left", err)}
-	}
-	return nil
-}
-
 // start builds the sandbox of a blueprint. The caller closes s, even after an error.
-func (s *sandbox) start(ctx context.Context, backend runtime.Backend, p planning, b *blueprint, filter *network.Filter) error {
+func (s *sandbox) start(ctx context.Context, p planning, b *blueprint, filter *network.Filter) (err error) {
 	s.breached, s.breach = context.WithCancelCause(context.Background())
-	s.dir, s.screened = p.host.workspace, b.layout.Screened
-	s.undo.push(func() error { return s.remove(backend, b) })
-	if err := makeScratch(b, p); err != nil {
+	s.dir, s.plan = p.host.workspace, b
+	s.undo.push(s.remove)
+	if err = makeScratch(b, p); err == nil {
+		s.work, err = b.survey.Begin(ctx, b.RunID, b.layout)
+	}
+	if _, conflict := errors.AsType[*workspace.ConflictError](err); conflict {
+		return runtime.Errorf(runtime.ErrInvalid, "%w", err)
+	} else if err != nil {
 		return runtime.Errorf(runtime.ErrUnavailable, "cannot prepare the scratch folder: %w; free some space, or point SBX_SCRATCH elsewhere", err)
 	}
 	s.heartbeat(b.Scratch)
 	s.watch(b.layout.Watch, p.host.files)
 
 	var socket *link.Socket
-	var err error
 	if b.LinkSocket {
 		if socket, err = link.Listen(filepath.Join(b.Scratch, mounts.ScratchGuest, linkSocketName)); err != nil {
 			return runtime.Errorf(errNoGuest, "the scratch folder cannot hold a socket: %w", err)
 		}
 		s.undo.pushClose(socket)
 	}
-	s.instance, err = backend.Start(ctx, &b.Plan)
-	if s.instance.Link != nil {
-		s.undo.pushClose(s.instance.Link)
-	}
-	if s.instance.Relay != nil {
-		s.undo.pushClose(s.instance.Relay.Link)
-	}
-	if err != nil {
+	if err := s.launch(ctx, p.host.account.User); err != nil {
 		return err
 	}
 
@@ -97,37 +87,44 @@ func (s *sandbox) start(ctx context.Context, backend runtime.Backend, p planning
 		s.env = append(s.env, proxyEnv(proxy)...)
 	}
 	s.env = append(s.env, p.host.env.fill(p.policy.Env)...).settled()
-	return cmp.Or(context.Cause(ctx), err)
-}
-
-func makeScratch(b *blueprint, p planning) error {
-	if err := os.MkdirAll(b.Scratch, 0o700); err != nil {
+	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return err
 	}
-	sentinel := mounts.Entry{Path: filepath.Join(mounts.ScratchGuest, sentinelName), Content: b.RunID}
-	if err := fillScratch(b.Scratch, append(b.layout.Scratch, sentinel), p.host.account.User); err != nil {
-		return err
-	}
-	return p.guest.Install(filepath.Join(b.Scratch, mounts.ScratchGuest))
+	return s.work.Save()
 }
 
-func (s *sandbox) remove(backend runtime.Backend, b *blueprint) error {
-	ctx := context.Background()
-	if s.hurry {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, hastyTeardown)
-		defer cancel()
+// launch starts the guest, and meanwhile fills the private git folders.
+func (s *sandbox) launch(ctx context.Context, owner runtime.User) (err error) {
+	var lending errgroup.Group
+	lending.Go(func() error {
+		defer s.plan.survey.Remember()
+		return s.work.Lend(ctx, owner.UID, owner.GID)
+	})
+	plan := &s.plan.Plan
+	if s.plan.upload {
+		if err := lending.Wait(); err != nil {
+			return err
+		}
+		plan = s.plan.uploaded()
 	}
-	resources := []runtime.Resource{{Kind: runtime.KindScratch, Name: b.Scratch, RunID: b.RunID}}
-	for _, resource := range s.instance.Resources {
-		resource.Leaving = s.session != nil
-		resources = append(resources, resource)
+	s.instance, err = s.runner.Backend.Start(ctx, plan)
+	if s.instance.Link != nil {
+		s.undo.pushClose(s.instance.Link)
 	}
-	if s.quiet {
-		emptyScratch(b.Scratch) // while the engine removes the container
+	if s.instance.Relay != nil {
+		s.undo.pushClose(s.instance.Relay.Link)
 	}
-	_, err := removeRuns(ctx, backend, resources)
-	return err
+	return cmp.Or(err, lending.Wait())
+}
+
+// claimSlot holds a folder for cache layers until the sandbox is gone.
+func (s *sandbox) claimSlot(project string) (string, error) {
+	slot, err := workspace.ClaimSlot(project)
+	if err != nil {
+		return "", err
+	}
+	s.undo.pushClose(slot)
+	return slot.Name(), nil
 }
 
 // connect opens the link, proves the boundary and starts egress. It returns the proxy's address inside, if any.

@@ -86,3 +86,16 @@ func (d *Docker) WithImages() runtimetest.Target {
 	target.Features.Images = &Images
 	return target
 }
+
+// ToolImage imports an image of busybox and some of this machine's programs, and returns its reference.
+func (d *Docker) ToolImage(programs ...string) string {
+	const ref, script = "images.test/tools:1", `
+		cp "$0/busybox.tar" "$0/tools.tar"
+		for program; do which $program; ldd $(which $program) | grep -o '/[^ ]*'; done | sort -u | tar -rhf "$0/tools.tar" -T - 2>/dev/null`
+	dir := filepath.Dir(d.bed.ImageArchive(d.t))
+	if out, err := d.Command("sh", append([]string{"-ec", script, dir}, programs...)...).CombinedOutput(); err != nil {
+		d.t.Fatalf("%v\n%s", err, out)
+	}
+	d.CLI("import", dir+"/tools.tar", ref)
+	return ref
+}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -39,7 +38,8 @@ func Main(guest sandbox.Guest, args []string) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.planCommand(), trustCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
+	root.AddCommand(a.runCommand(), a.planCommand(), diffCommand(), applyCommand(), discardCommand(),
+		initCommand(), trustCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
 	if err := root.Execute(); err != nil {
 		say("%v", err)
 		return sandbox.ExitFailed
@@ -51,17 +51,9 @@ func Main(guest sandbox.Guest, args []string) int {
 func say(format string, args ...any) {
 	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
 		if line = strings.TrimSpace(line); line != "" {
-			fmt.Fprintln(os.Stderr, "sbx:", strings.Map(visible, line))
+			fmt.Fprintln(os.Stderr, "sbx:", strings.Map(sandbox.Visible, line))
 		}
 	}
-}
-
-// visible keeps text from a file name or an engine from steering the terminal.
-func visible(r rune) rune {
-	if unicode.IsPrint(r) {
-		return r
-	}
-	return unicode.ReplacementChar
 }
 
 // backendFlag adds that one flag to a command that takes no policy.

@@ -78,7 +78,7 @@ func (r doctorReport) print(out io.Writer) error {
 		for _, check := range backend.Checks {
 			fmt.Fprintf(table, "  %s\t%s\n", check.Status, check.Name)
 			for line := range strings.Lines(check.Detail) {
-				fmt.Fprintf(table, "\t  %s\n", strings.Map(visible, strings.TrimSpace(line)))
+				fmt.Fprintf(table, "\t  %s\n", strings.Map(sandbox.Visible, strings.TrimSpace(line)))
 			}
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sbx/sbx/backends"
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/sandbox"
 )
 
 func (a *app) gcCommand() *cobra.Command {
@@ -73,7 +74,7 @@ func printGarbage(out io.Writer, resources []runtime.Resource, dryRun, asJSON bo
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 1, ' ', 0)
 	for _, resource := range resources {
-		fmt.Fprintf(table, "%s %s\t%s\n", verb, resource.Kind, strings.Map(visible, resource.Name))
+		fmt.Fprintf(table, "%s %s\t%s\n", verb, resource.Kind, strings.Map(sandbox.Visible, resource.Name))
 	}
 	return table.Flush()
 }

@@ -53,7 +53,7 @@ func printPlan(out io.Writer, e *sandbox.Explanation) error {
 	section := func(heading string, items []sandbox.Item) {
 		fmt.Fprintln(table, heading)
 		for _, item := range items {
-			fmt.Fprintf(table, "  %s\t%s\t%s\n", item.Kind, strings.Map(visible, item.Value), strings.Map(visible, item.Origin))
+			fmt.Fprintf(table, "  %s\t%s\t%s\n", item.Kind, strings.Map(sandbox.Visible, item.Value), strings.Map(sandbox.Visible, item.Origin))
 		}
 	}
 	section("Process, on "+e.Backend, e.Process)

@@ -6,9 +6,12 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"github.com/sbx/sbx/backends"
 	"github.com/sbx/sbx/config"
@@ -103,6 +106,10 @@ func report(result sandbox.Result, policy sandbox.Policy) {
 	}
 	if result.Outcome == sandbox.TimedOut {
 		say("the command was stopped after %s; allow longer with --timeout", policy.Timeout)
+	}
+	say("%s", strings.Join(result.Notes, "\n"))
+	if result.Changes > 0 && term.IsTerminal(unix.Stderr) {
+		say("the run %s kept its changes aside; see `sbx diff`, then `sbx apply` or `sbx discard`", result.RunID)
 	}
 	for _, hint := range result.Hints {
 		say("note: %s", hint)

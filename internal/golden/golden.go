@@ -22,10 +22,11 @@ var update = flag.Bool("update", false, "rewrite golden files")
 // Plan returns a plan with one of everything.
 func Plan() *runtime.Plan {
 	return &runtime.Plan{
-		RunID:   "aaaaaaaaaa",
-		Owner:   runtime.Owner{PID: 1},
-		Image:   runtime.Image{ID: "worker", Env: []string{"LD_PRELOAD=x", "GOMAXPROCS=9"}, Volumes: []string{"/data", "/work"}},
-		Mounts:  []mounts.Mount{{Source: "/work", Target: "/work"}, {Source: "/work/.git", Target: "/work/.git", ReadOnly: true}, {Target: "/work/keys", ReadOnly: true}},
+		RunID: "aaaaaaaaaa",
+		Owner: runtime.Owner{PID: 1},
+		Image: runtime.Image{ID: "worker", Env: []string{"LD_PRELOAD=x", "GOMAXPROCS=9"}, Volumes: []string{"/data", "/work"}},
+		Mounts: []mounts.Mount{{Source: "/work", Target: "/work"}, {Source: "/work/.git", Target: "/work/.git", ReadOnly: true}, {Target: "/work/keys", ReadOnly: true},
+			{Source: "/a,b", Target: "/cache", LayerDir: "/layer"}},
 		User:    runtime.User{UID: 1000, GID: 100},
 		Limits:  runtime.Limits{Pids: 512, Memory: 1 << 30, CPUs: 1.5},
 		Seccomp: &specs.LinuxSeccomp{DefaultAction: specs.ActErrno},

@@ -22,6 +22,7 @@ const setupTimeout = 5 * time.Minute
 type guest struct {
 	session *link.Session
 	spawner *spawner // set once the boundary is proven
+	tracked map[string]tracked
 }
 
 func run(options Options) error {
@@ -103,6 +104,9 @@ func (g *guest) serve(stream net.Conn) error {
 		reply.Proxy, err = g.relay(request.Relay)
 	case request.Exec != nil && g.spawner != nil:
 		return g.exec(stream, request.Exec)
+	case g.tracked[request.Fetch].dir != nil:
+		defer stream.Close()
+		return g.tracked[request.Fetch].send(stream)
 	default:
 		return errors.New("a request is out of order")
 	}
@@ -118,6 +122,9 @@ func (g *guest) serve(stream net.Conn) error {
 func (g *guest) setup(setup *link.Setup) (proxy netip.AddrPort, err error) {
 	sameKernel := bootID() == setup.BootID
 	if err := prove(setup, sameKernel); err != nil {
+		return proxy, err
+	}
+	if err := g.track(setup.Tracked); err != nil {
 		return proxy, err
 	}
 	if g.spawner, err = newSpawner(func() error { return confineWrites(setup.Mounts, sameKernel) }); err != nil {

@@ -64,11 +64,14 @@ func proveMount(m link.Mount, sameKernel bool) error {
 		if fs.Type != unix.TMPFS_MAGIC || fs.Flags&inert != inert {
 			return fmt.Errorf("%s is not masked", m.Target)
 		}
-	case sameKernel:
+	case m.Uploaded:
+	case m.Overlay && fs.Type != unix.OVERLAYFS_SUPER_MAGIC:
+		return fmt.Errorf("%s is not an overlay", m.Target)
+	case sameKernel && !m.Overlay:
 		if stat.Dev != m.Device || stat.Ino != m.Inode {
 			return unseenError(m.Target)
 		}
-	case len(m.Entries) == 0:
+	case len(m.Entries) == 0 && !m.Overlay:
 		if stat.Mtim.Sec != m.ModTime {
 			return unseenError(m.Target)
 		}

@@ -2,12 +2,13 @@ package link
 
 import "net/netip"
 
-// Request opens a conversation. Exactly one of its pointers is set.
+// Request opens a conversation. Exactly one of the fields after Version is set.
 type Request struct {
 	Version int
 	Setup   *Setup `json:",omitempty"`
 	Relay   *Relay `json:",omitempty"`
 	Exec    *Exec  `json:",omitempty"`
+	Fetch   string `json:",omitempty"` // a Tracked folder's Target; the answer is an archive of its changes
 }
 
 // Setup asks a worker to prove its boundary. No command starts before it has.
@@ -18,6 +19,13 @@ type Setup struct {
 	Interfaces Interfaces
 	Pids       int64
 	Tunnel     bool // carry proxy connections over the link
+	Tracked    []Tracked
+}
+
+// Tracked is an uploaded folder whose changes the host will ask for.
+type Tracked struct {
+	Target string
+	Skip   []string // other mounts inside it
 }
 
 // Mount says what the guest must find at Target.
@@ -25,6 +33,8 @@ type Mount struct {
 	Target   string
 	ReadOnly bool
 	Mask     bool // an empty tmpfs, so nothing below applies
+	Uploaded bool // a copy that sbx has just made there, so nothing below applies
+	Overlay  bool // only Entries apply
 
 	Device, Inode uint64
 

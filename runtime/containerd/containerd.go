@@ -99,6 +99,7 @@ func (b *Backend) Probe(ctx context.Context) (runtime.Engine, error) {
 		Lacks: map[runtime.Feature]string{
 			runtime.OpenNet:     "containerd has no networks of its own; use --allow, or Docker",
 			runtime.RelayEgress: "containerd has no networks of its own; use --egress auto",
+			runtime.Uploads:     "it runs on this machine",
 			runtime.StdioLink:   "its shim keeps stdin open after sbx has died",
 		},
 	}, nil

@@ -76,7 +76,7 @@ func (b *Backend) Probe(ctx context.Context) (runtime.Engine, error) {
 	if err != nil {
 		return runtime.Engine{}, err
 	}
-	engine := runtime.Engine{Remote: b.endpoint.socket() == "", Rootless: found.rootless, Lacks: found.lacks}
+	engine := runtime.Engine{Remote: b.endpoint.socket() == "", Rootless: found.rootless, Unprivileged: found.rootless, Lacks: found.lacks}
 	for _, path := range []string{b.endpoint.socket(), b.config.Dir, b.config.CertDir} {
 		if absolute, err := filepath.Abs(path); path != "" && err == nil {
 			engine.Secrets = append(engine.Secrets, absolute)

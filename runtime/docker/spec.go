@@ -129,9 +129,28 @@ func workerSpec(plan *runtime.Plan, found *daemon) (spec, error) {
 			return s, runtime.Errorf(runtime.ErrUnsupported,
 				"Podman would read part of %q as mount options; take the comma, colon, quote or newline out of the name, or use --backend native", m.Source)
 		}
+		if m.LayerDir != "" {
+			s.overlay(plan, m, found.podman)
+			continue
+		}
 		s.HostConfig.Mounts = append(s.HostConfig.Mounts, mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})
 	}
 	return s, s.sealVolumes(plan)
+}
+
+// overlay has the daemon mount one as a volume. With no name that goes with the container,
+// which saves a call, but Docker refuses to make such a one read-only and Podman drops its options.
+func (s *spec) overlay(plan *runtime.Plan, m mounts.Mount, podman bool) {
+	options := map[string]string{"type": "overlay", "device": "overlay", "o": strings.Join(append(m.OverlayOptions(""), "nosuid", "nodev"), ",")}
+	volume := mount.Mount{
+		Type: mount.TypeVolume, Target: m.Target, ReadOnly: m.ReadOnly,
+		VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: plan.Labels(), DriverConfig: &mount.Driver{Name: "local", Options: options}},
+	}
+	if m.ReadOnly || podman {
+		named := plan.Resource(runtime.KindVolume, fmt.Sprint("layer", len(s.volumes)))
+		s.volumes, volume.Source = append(s.volumes, named), named.Name
+	}
+	s.HostConfig.Mounts = append(s.HostConfig.Mounts, volume)
 }
 
 // sealVolumes replaces each of the image's volumes with a read-only one that has the same content.

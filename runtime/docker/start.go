@@ -11,6 +11,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
 
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/runtime"
@@ -22,16 +23,27 @@ func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runti
 	if err != nil {
 		return instance, err
 	}
-	worker, err := workerSpec(plan, found)
-	if err != nil {
-		return instance, err
-	}
 	if found.podman {
 		if err := os.WriteFile(seccompFile(plan), seccompJSON(plan), 0o600); err != nil {
 			return instance, b.failed("write the seccomp profile", err)
 		}
 	}
-	instance.Resources = append(worker.volumes, worker.resource)
+	if plan.Upload != nil {
+		if plan, err = b.upload(ctx, plan, found, &instance); err != nil {
+			return instance, err
+		}
+	}
+	worker, err := workerSpec(plan, found)
+	if err != nil {
+		return instance, err
+	}
+	instance.Resources = append(append(instance.Resources, worker.volumes...), worker.resource)
+
+	if found.podman {
+		if err := b.createVolumes(ctx, worker); err != nil {
+			return instance, err
+		}
+	}
 
 	var stdio *attachment
 	if plan.Network == runtime.RelayNetwork {
@@ -44,6 +56,29 @@ func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runti
 	}
 	instance.Wait = func(ctx context.Context) runtime.Ending { return b.wait(ctx, worker.resource.Name, stdio) }
 	return instance, blameMount(err, plan)
+}
+
+// createVolumes is for Podman, which would create a container's volumes without their options.
+func (b *Backend) createVolumes(ctx context.Context, s spec) error {
+	for _, m := range s.HostConfig.Mounts {
+		if m.VolumeOptions != nil && m.VolumeOptions.DriverConfig != nil {
+			if _, err := b.createVolume(ctx, m.Source, m.VolumeOptions.Labels, m.VolumeOptions.DriverConfig.Options); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// createVolume returns the volume's folder on the daemon's machine.
+func (b *Backend) createVolume(ctx context.Context, name string, labels, options map[string]string) (string, error) {
+	ctx, cancel := runtime.Lingering(ctx, b.config.Timeout)
+	defer cancel()
+	created, err := b.client.VolumeCreate(ctx, volume.CreateOptions{Name: name, Labels: labels, DriverOpts: options})
+	if err != nil {
+		return "", b.failed("create a volume", err)
+	}
+	return created.Mountpoint, nil
 }
 
 func (b *Backend) create(ctx context.Context, s spec) error {

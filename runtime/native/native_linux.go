@@ -36,6 +36,7 @@ func (*Backend) Probe(context.Context) (runtime.Engine, error) {
 	lacks := map[runtime.Feature]string{
 		runtime.NamedImages: "it has only the host image; use Docker or containerd",
 		runtime.OCIRuntimes: "it runs no other program; use Docker or containerd",
+		runtime.Uploads:     "it runs on this machine",
 		runtime.OpenNet:     "it would have to share the host's network; use --allow, or Docker",
 		runtime.RelayEgress: "it has no networks; use --egress auto",
 	}
@@ -45,7 +46,7 @@ func (*Backend) Probe(context.Context) (runtime.Engine, error) {
 			lacks[feature] = "you have no " + controller + " cgroup of your own; start sbx with `systemd-run --user --scope sbx ...`, or use Docker"
 		}
 	}
-	return runtime.Engine{Lacks: lacks}, nil
+	return runtime.Engine{Lacks: lacks, Unprivileged: true}, nil
 }
 
 // Image implements runtime.Backend.

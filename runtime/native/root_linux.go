@@ -45,10 +45,15 @@ func (s *script) buildRoot(plan *runtime.Plan, spec *specs.Spec, groups []cgroup
 		b.symlink(link.Content, "/"+link.Path)
 	}
 	for _, m := range spec.Mounts {
+		i := slices.IndexFunc(plan.Mounts, func(planned mounts.Mount) bool { return planned.Target == m.Destination })
 		switch m.Type {
 		case "bind":
-			i := slices.IndexFunc(plan.Mounts, func(planned mounts.Mount) bool { return planned.Target == m.Destination })
 			b.bind(m, plan.Mounts[i].IsDir)
+		case "overlay":
+			flags, _ := splitOptions(m.Options)
+			b.mountPoint(m.Destination, true)
+			b.ours[m.Destination] = false
+			s.add("mount an overlay on "+m.Destination, unix.SYS_MOUNT, m.Source, m.Destination, m.Type, flags, strings.Join(plan.Mounts[i].OverlayOptions(hostRoot), ","))
 		case "cgroup":
 			b.showCgroups(m, groups)
 		default:

@@ -73,6 +73,9 @@ func translate(m mounts.Mount, user runtime.User) specs.Mount {
 	if m.ReadOnly {
 		access = "ro"
 	}
+	if m.LayerDir != "" {
+		return specs.Mount{Type: "overlay", Source: "overlay", Destination: m.Target, Options: append(m.OverlayOptions(""), access, "nosuid", "nodev")}
+	}
 	return specs.Mount{Type: "bind", Source: m.Source, Destination: m.Target, Options: []string{"rbind", "rprivate", access, "nosuid", "nodev"}}
 }
 

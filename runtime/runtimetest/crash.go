@@ -65,6 +65,9 @@ func (w *World) atRandomMoments(signal syscall.Signal, check func(Outcome)) {
 }
 
 var crashCases = []testCase{
+	{"commits are kept", commitsOutliveACrash},
+	{"an overlay's changes are kept", changesOutliveACrash},
+
 	{"the command dies with sbx", func(w *World) {
 		for _, transport := range w.Features.Transports {
 			sleep, alive := sleeper()

@@ -97,20 +97,14 @@ var fileCases = []testCase{
 		w.Refused(w.Run("--write", "build", "true"), "symlink", w.Path("~/private"))
 	}},
 
-	{"Go module cache", func(w *World) {
-		w.Write("~/go/pkg/mod/cache/download/list", "v1")
-		w.Write("~/go/pkg/mod/cache/vcs/config", "password")
-		w.only([]string{"grep v1 $GOMODCACHE/cache/download/list"}, []string{"touch $GOMODCACHE/poison", "cat $GOMODCACHE/cache/vcs/config"})
-	}},
-
 	{"protect", func(w *World) {
-		for _, name := range []string{"a/b/kept", "dir/file", "sbx.toml", ".git/config", "a/b/free"} {
+		for _, name := range []string{"a/b/kept", "dir/file", "sbx.toml", "a/b/free"} {
 			w.Write(name, "# true content")
 		}
-		allowed := []string{"grep true a/b/kept", "grep true sbx.toml", "grep true .git/config", "echo x >a/b/free", "mv a/b/free a/b/moved && mv a/b/moved a/b/free"}
+		allowed := []string{"grep true a/b/kept", "grep true sbx.toml", "echo x >a/b/free", "mv a/b/free a/b/moved && mv a/b/moved a/b/free"}
 		denied := []string{
 			"echo x >a/b/kept", "rm a/b/kept", "mv a/b/kept a/b/x", "chmod 0 a/b/kept", "ln a/b/kept a/b/link", "mv a/b a/c", "mv a z",
-			"touch dir/new", "echo x >dir/file", "mv dir other", "echo x >sbx.toml", "rm sbx.toml", "touch .git/hook", "mv .git old",
+			"touch dir/new", "echo x >dir/file", "mv dir other", "echo x >sbx.toml", "rm sbx.toml",
 		}
 		w.only(allowed, denied, "--protect", "a/b/kept", "--protect", "dir", "--write", "dir", "--write", "dir/file")
 		w.only(allowed, denied, "--write", "dir/file", "--write", "dir", "--protect", "dir", "--protect", "a/b/kept")

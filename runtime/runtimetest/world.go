@@ -34,6 +34,7 @@ func NewWorld(t *testing.T, target Target) *World {
 	w := &World{T: t, Target: target, Root: root, Home: root + "/home", Workspace: root + "/work"}
 	w.Must(err)
 	w.Must(os.Chmod(root, 0o755))
+	w.own(root)
 	w.Mkdir(w.Home, w.Workspace)
 	cache := filepath.Join(target.Dir, "cache-"+strconv.Itoa(int(target.Caller.Uid))) // shared, to copy the guest once
 	w.Mkdir(cache)
