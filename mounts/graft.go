@@ -55,6 +55,10 @@ func (p *planner) sourceOf(g Graft) rule {
 	return rule{Rule{Path: g.Source}, p.facts.Resolve(g.Source)}
 }
 
+func (p *planner) copied(path string) bool {
+	return slices.ContainsFunc(p.Grafts, func(g Graft) bool { return g.Kind == Copied && Within(path, p.sourceOf(g).Real) })
+}
+
 func (p *planner) checkGrafts() error {
 	p.Grafts = slices.Compact(slices.SortedFunc(slices.Values(p.Grafts), func(a, b Graft) int {
 		return cmp.Or(strings.Compare(a.Target, b.Target), strings.Compare(a.Origin, b.Origin), strings.Compare(a.Source, b.Source), int(a.Kind-b.Kind))

@@ -184,14 +184,19 @@ func (p *planner) placeAliases() {
 	}
 }
 
-// repeat places the points of a tree again, at another path. A layer can be in only one place, so there it is read-only.
+// repeat places the points of a tree again, at another path. A layer can be in only one place, so there it is empty.
 func (p *planner) repeat(points map[string]point, source, target string, readOnly bool) {
-	for path, pt := range points {
-		if Within(path, source) {
-			pt.Target = target + strings.TrimPrefix(path, source)
-			pt.ReadOnly, pt.layered = pt.ReadOnly || pt.layered || readOnly, false
-			p.points[pt.Target] = pt
+	var layers []string
+	for _, path := range slices.Sorted(maps.Keys(points)) {
+		if !Within(path, source) || slices.ContainsFunc(layers, func(layer string) bool { return Within(path, layer) }) {
+			continue
 		}
+		pt := points[path]
+		if pt.layered {
+			layers, pt = append(layers, path), point{Mount: Mount{ReadOnly: true, IsDir: true, Origin: pt.Origin}}
+		}
+		pt.Target, pt.ReadOnly = target+strings.TrimPrefix(path, source), pt.ReadOnly || readOnly
+		p.points[pt.Target] = pt
 	}
 }
 

@@ -32,7 +32,7 @@ func (p *planner) chooseScreens() error {
 		for _, link := range r.Links {
 			switch {
 			case !p.parentAccess(link).Writable():
-			case r.Access == Hide && !r.Store && p.access(r.Parent) == Hide: // it leads to nothing that a later run would show
+			case r.Access == Hide && !r.Store && p.access(r.Parent) == Hide && !p.copied(r.Parent): // it leads to nothing that a later run would show
 			case r.Store || !Within(link, p.Workspace):
 				screen(filepath.Dir(link))
 			default:

@@ -180,6 +180,9 @@ func (c *Changes) Discard() error {
 			return err
 		}
 	}
+	for _, work := range c.Git {
+		work.Unlock(c.RunID)
+	}
 	return c.remove()
 }
 

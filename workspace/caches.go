@@ -39,6 +39,7 @@ type cache struct {
 	variable string   // tells the tool where it is
 	inHome   string   // or else where the tool looks for it
 	readable bool     // the tool can do with it read-only
+	setting  string   // a variable that stands in for a file which does not cross
 	secret   string   // a part that stays out
 }
 
@@ -52,7 +53,8 @@ var toolchains = []toolchain{
 		{homes: []string{"$CARGO_HOME", "~/.cargo"}, parts: []string{"registry", "git"}, variable: "CARGO_HOME"},
 	}},
 	{"npm", []string{"package.json"}, []string{"npm", "npx"}, []cache{
-		{homes: []string{"$npm_config_cache", "$NPM_CONFIG_CACHE", "~/.npm"}, parts: []string{"_cacache"}, inHome: ".npm"},
+		{homes: []string{"$npm_config_cache", "$NPM_CONFIG_CACHE", "~/.npm"}, parts: []string{"_cacache"}, inHome: ".npm",
+			setting: "npm_config_update_notifier=false"},
 	}},
 	{"pnpm", []string{"pnpm-lock.yaml"}, []string{"pnpm"}, []cache{
 		{homes: []string{"$npm_config_store_dir", "$PNPM_HOME/store", "$XDG_DATA_HOME/pnpm/store", "~/.local/share/pnpm/store"}, variable: "npm_config_store_dir"},
@@ -152,6 +154,9 @@ func (s *Survey) addCache(c cache, layers string, request CacheRequest) (folders
 	}
 	if c.variable != "" {
 		s.Added.Env = append(s.Added.Env, c.variable+"="+home.Real)
+	}
+	if c.setting != "" {
+		s.Added.Env = append(s.Added.Env, c.setting)
 	}
 	parts := c.parts
 	if parts == nil {

@@ -90,9 +90,9 @@ const (
 func (k *collector) survey() (tree.Snapshot, error) {
 	after := tree.Snapshot{}
 	return after, k.upper.Walk(".", func(name string, info tree.Info) error {
-		switch lower := (tree.Info{}); {
+		switch {
 		case k.guarded.Covers(name):
-			if lower, _ = k.lower.Lstat(name); !lower.Exists() && !k.before[name].Exists() && !info.Whiteout && info.Size > 0 && !info.Mode.IsDir() {
+			if lower, _ := k.lower.Lstat(name); !lower.Exists() && !k.before[name].Exists() && !info.Whiteout && info.Size > 0 && !info.Mode.IsDir() {
 				k.drop(name, "as hidden or protected")
 			}
 		case inGitFolder(name):
@@ -163,7 +163,9 @@ func (k *collector) record(name string, after tree.Snapshot) error {
 		return nil
 	case upper.Exists() && !lower.Exists() && !upper.Whiteout && k.completesRepository(name, after):
 		k.drop(name, reasonRepository)
-		maps.DeleteFunc(after, func(below string, _ tree.Info) bool { return mounts.Within(below, name) })
+		if delete(after, name); upper.Mode.IsDir() {
+			maps.DeleteFunc(after, func(below string, _ tree.Info) bool { return mounts.Within(below, name) })
+		}
 		return nil
 	}
 	change := Change{Name: tree.Name(name)}

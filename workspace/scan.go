@@ -2,15 +2,20 @@ package workspace
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	goruntime "runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx/sbx/internal/tree"
 )
@@ -39,53 +44,85 @@ type listing struct {
 type scan map[string]listing
 
 type scanner struct {
-	dir           *tree.Tree
 	skip          func(name string) bool
-	earlier, now  scan
+	earlier       scan
 	followNewOnes bool // below ScanDepth too
-	listed        int
+
+	root    string
+	helpers errgroup.Group
+	mu      sync.Mutex
+	now     scan
+	listed  int
 }
 
-func (s *scanner) scan(root string, depth int) (err error) {
-	if s.dir, err = tree.Open(root); err != nil {
-		return err
-	}
-	defer s.dir.Close()
-	s.now = make(scan, len(s.earlier))
-	return s.visit(".", depth)
+func (s *scanner) scan(root string, depth int) error {
+	s.root, s.now = root, make(scan, len(s.earlier))
+	s.helpers.SetLimit(goruntime.GOMAXPROCS(0) - 1)
+	return cmp.Or(s.visitAll([]string{"."}, depth), s.helpers.Wait())
 }
 
-func (s *scanner) visit(name string, depth int) error {
-	info, err := s.dir.Lstat(name)
-	if !info.Mode.IsDir() {
+func (s *scanner) visitAll(names []string, depth int) error {
+	dir, err := tree.Open(s.root)
+	if err != nil {
 		return err
 	}
-	earlier := s.earlier[name]
-	l := earlier
-	if l.Inode != info.Inode || l.Changed != info.Changed {
-		if l, err = s.list(name, info); err != nil {
-			return err
+	defer dir.Close()
+	return s.visitIn(dir, names, depth)
+}
+
+// visitIn hands half of a long list to a helper, if one is free.
+func (s *scanner) visitIn(dir *tree.Tree, names []string, depth int) error {
+	const worthSharing = 16
+	for ; len(names) > 0; names = names[1:] {
+		if half := names[len(names)/2:]; len(names) >= worthSharing && depth > 0 && s.helpers.TryGo(func() error { return s.visitAll(half, depth) }) {
+			names = names[:len(names)/2]
 		}
-	}
-	s.now[name] = l
-	for _, folder := range l.Folders {
-		_, old := slices.BinarySearch(earlier.Folders, folder)
-		below := path.Join(name, folder)
-		if (depth > 0 || s.followNewOnes && !old) && len(below) < maxName && !s.skip(below) {
-			if err := s.visit(below, depth-1); err != nil {
-				return err
-			}
+		below, err := s.visit(dir, names[0], depth)
+		if err := cmp.Or(err, s.visitIn(dir, below, depth-1)); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (s *scanner) list(name string, info tree.Info) (l listing, _ error) {
-	s.listed++
+// visit returns the folders to visit next.
+func (s *scanner) visit(dir *tree.Tree, name string, depth int) (below []string, _ error) {
+	info, err := dir.Lstat(name)
+	if errors.Is(err, fs.ErrPermission) { // nor can the command enter another user's folder
+		return nil, nil
+	} else if !info.Mode.IsDir() {
+		return nil, err
+	}
+	l := s.earlier[name]
+	known, stale := l.Folders, l.Inode != info.Inode || l.Changed != info.Changed
+	if stale {
+		if l, err = list(dir, name, info); err != nil {
+			return nil, err
+		}
+	}
+	s.mu.Lock()
+	if s.now[name] = l; stale {
+		s.listed++
+	}
+	s.mu.Unlock()
+	for _, folder := range l.Folders {
+		if depth <= 0 {
+			if _, old := slices.BinarySearch(known, folder); old || !s.followNewOnes {
+				continue
+			}
+		}
+		if folder = path.Join(name, folder); len(folder) < maxName && !s.skip(folder) {
+			below = append(below, folder)
+		}
+	}
+	return below, nil
+}
+
+func list(dir *tree.Tree, name string, info tree.Info) (l listing, _ error) {
 	if l.Inode = info.Inode; time.Since(time.Unix(0, info.Changed)) > settledAge {
 		l.Changed = info.Changed
 	}
-	entries, err := s.dir.List(name)
+	entries, err := dir.List(name)
 	if mine := info.UID == os.Geteuid() && info.UID != 0; errors.Is(err, fs.ErrPermission) || mine && info.Mode&0o100 == 0 {
 		l.Closed = mine
 		return l, nil

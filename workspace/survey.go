@@ -105,7 +105,12 @@ func (s *Survey) notice(format string, args ...any) {
 func (s *Survey) scanFile() string { return filepath.Join(s.Project, "scan-v1") }
 
 func (s *Survey) scanner(earlier scan) *scanner {
-	return &scanner{earlier: earlier, skip: func(name string) bool { return s.hidden[filepath.Join(s.Path, name)] }}
+	hidden := below(s.Path, slices.Collect(maps.Keys(s.hidden)))
+	slices.Sort(hidden)
+	return &scanner{earlier: earlier, skip: func(name string) bool {
+		_, found := slices.BinarySearch(hidden, name)
+		return found
+	}}
 }
 
 // scan searches the workspace, and the top of each other folder that is shown.
@@ -130,8 +135,7 @@ func (s *Survey) scan() (tops, envFiles []string, _ error) {
 				s.protectBare(dir)
 			}
 		}
-		for _, name := range slices.Sorted(maps.Keys(scanner.now)) {
-			l := scanner.now[name]
+		for name, l := range scanner.now {
 			if l.Closed && name != "." { // an earlier command may have closed it to keep its .env from being found
 				s.add(filepath.Join(root, name), mounts.Hide, "a folder that cannot be searched")
 			}

@@ -1,7 +1,6 @@
 package git
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +21,9 @@ const (
 	indexLock = "index.lock"
 	// lockWait is how long Land waits for another git to let go of the index.
 	lockWait = 10 * time.Second
+
+	maxNotes   = 20
+	maxStashes = 100
 )
 
 // landing is one import of Work.
@@ -39,6 +41,7 @@ type landing struct {
 	refs           map[string]hostRef
 	host           Head
 	objections     map[string]string // by object
+	keeping        []string          // orders for git-update-ref
 	notes          []string
 }
 
@@ -95,7 +98,7 @@ func (l *landing) land(ctx context.Context) (err error) {
 	if l.index, err = l.repository.entries(ctx, func() keep { return everything }); err != nil {
 		return err
 	}
-	for _, step := range []func(context.Context) error{l.readRefs, l.judge, l.landRefs, l.landStashes, l.landHead, l.landIndex} {
+	for _, step := range []func(context.Context) error{l.readRefs, l.judge, l.landRefs, l.landStashes, l.landHead, l.landIndex, l.saveKept} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -105,7 +108,7 @@ func (l *landing) land(ctx context.Context) (err error) {
 
 // lockIndex takes git's lock as a symlink that names the run, so that one left by a crash is known as sbx's own.
 func (l *landing) lockIndex(ctx context.Context) error {
-	mark := "sbx-" + l.runID
+	mark := lockMark(l.runID)
 	for began := time.Now(); ; time.Sleep(2 * time.Millisecond) {
 		err := l.own.Create(indexLock, tree.Info{Mode: fs.ModeSymlink, UID: l.own.uid, GID: l.own.gid}, strings.NewReader(mark))
 		if !errors.Is(err, fs.ErrExist) {
@@ -117,6 +120,19 @@ func (l *landing) lockIndex(ctx context.Context) error {
 		if time.Since(began) > lockWait || ctx.Err() != nil {
 			return fmt.Errorf("another git holds %q; let it finish, or remove that file if none is running", path.Join(l.repository.Dir, indexLock))
 		}
+	}
+}
+
+func lockMark(runID string) string { return "sbx-" + runID }
+
+// Unlock removes the lock that a crash in Land may have left.
+func (w *Work) Unlock(runID string) {
+	r := &Repository{Top: w.Top}
+	if r.locate() != nil {
+		return
+	}
+	if holder, _ := os.Readlink(path.Join(r.Dir, indexLock)); holder == lockMark(runID) {
+		_ = os.Remove(path.Join(r.Dir, indexLock))
 	}
 }
 
@@ -135,7 +151,11 @@ func (l *landing) readRefs(ctx context.Context) error {
 }
 
 func (l *landing) say(format string, args ...any) {
-	l.notes = append(l.notes, fmt.Sprintf(format, args...))
+	if len(l.notes) < maxNotes {
+		l.notes = append(l.notes, fmt.Sprintf(format, args...))
+	} else if len(l.notes) == maxNotes {
+		l.notes = append(l.notes, "for the rest, see: git for-each-ref "+keptRefs+l.runID)
+	}
 }
 
 func shortName(ref string) string {
@@ -143,169 +163,4 @@ func shortName(ref string) string {
 		return name
 	}
 	return strings.TrimPrefix(ref, tags)
-}
-
-// keep gives an object a ref of the run's own, and returns its name.
-func (l *landing) keep(ctx context.Context, name, id string) (string, error) {
-	ref := keptRefs + l.runID + "/" + strings.TrimPrefix(name, "refs/")
-	_, err := l.real.line(ctx, "update-ref", "--no-deref", ref, id)
-	return ref, err
-}
-
-// park keeps work that cannot land, and says so.
-func (l *landing) park(ctx context.Context, what, name, id, why string) error {
-	ref, err := l.keep(ctx, name, id)
-	if err == nil {
-		l.say("%s did not land, because %s; it is at %s", what, why, ref)
-	}
-	return err
-}
-
-// swap moves refs together, each only if it is still where it was.
-func (l *landing) swap(ctx context.Context, moves ...Move) error {
-	var orders []string
-	for _, move := range moves {
-		orders = append(orders, "update "+string(move.Name), move.New, cmp.Or(move.Old, l.Format.None()))
-	}
-	_, err := l.real.run(ctx, terminated(orders, "\x00"), "update-ref", "--no-deref", "--create-reflog", "-m", "sbx: run "+l.runID, "-z", "--stdin")
-	if err == nil {
-		for _, move := range moves {
-			l.refs[string(move.Name)] = hostRef{move.New, l.refs[string(move.Name)].worktree}
-		}
-	}
-	return err
-}
-
-// busy reports whether a branch is checked out where the command was not working.
-func (l *landing) busy(branch tree.Name) bool {
-	return l.refs[string(branch)].worktree != "" && branch != l.host.Branch
-}
-
-// switchedOnHost reports whether the user has checked something else out. After a crash, sbx itself may have.
-func (l *landing) switchedOnHost() bool {
-	is := func(h Head) bool { return l.host.Branch == h.Branch && (h.Branch != "" || l.host.Commit == h.Commit) }
-	return !is(l.Base) && !is(l.Head)
-}
-
-func (l *landing) refusal(move Move) string {
-	switch name := string(move.Name); {
-	case !strings.HasPrefix(name, branches) && !strings.HasPrefix(name, tags):
-		return "only branches and tags do"
-	case l.refs[name].id != move.Old:
-		return "it moved on the host meanwhile"
-	case move.Old != "" && strings.HasPrefix(name, tags):
-		return "that tag exists"
-	case l.busy(move.Name):
-		return "another work tree has it checked out"
-	case move.Name == l.host.Branch && l.switchedOnHost():
-		return "it was checked out on the host meanwhile"
-	case move.Old == "" && move.Name != l.host.Branch && l.shadows(name):
-		return "its name already means something else"
-	case move.Name == l.host.Branch && l.Head.Branch != move.Name && l.headRefusal() != "":
-		return "it stays checked out"
-	}
-	return l.objections[move.New]
-}
-
-func (l *landing) landRefs(ctx context.Context) (err error) {
-	var moves []Move
-	parkRef := func(move Move, why string) {
-		err = errors.Join(err, l.park(ctx, shortName(string(move.Name)), string(move.Name), move.New, why))
-	}
-	for _, move := range l.Refs {
-		if l.refs[string(move.Name)].id == move.New {
-			continue
-		}
-		if why := l.refusal(move); why != "" {
-			parkRef(move, why)
-		} else if err := l.keepReplaced(ctx, move); err != nil {
-			return err
-		} else {
-			moves = append(moves, move)
-		}
-	}
-	if len(moves) > 0 && l.swap(ctx, moves...) != nil {
-		for _, move := range moves {
-			if failure := l.swap(ctx, move); failure != nil {
-				parkRef(move, fmt.Sprintf("git refused it (%v)", failure))
-			}
-		}
-	}
-	if l.host.Branch != "" {
-		l.host.Commit = l.refs[string(l.host.Branch)].id
-	}
-	return err
-}
-
-// keepReplaced keeps the old tip of a move that is more than new commits on top.
-func (l *landing) keepReplaced(ctx context.Context, move Move) error {
-	if move.Old == "" {
-		return nil
-	}
-	_, err := l.real.line(ctx, "merge-base", "--is-ancestor", move.Old, move.New)
-	if !saidNo(err) {
-		return err
-	}
-	ref, err := l.keep(ctx, "before/"+shortName(string(move.Name)), move.Old)
-	l.say("%s was rewritten; its old tip is at %s", shortName(string(move.Name)), ref)
-	return err
-}
-
-func (l *landing) landStashes(ctx context.Context) error {
-	present := readSmall(l.repository.Common, stashLog)
-	for _, stash := range l.Stashes {
-		var err error
-		if why := l.objections[stash.Commit]; why != "" {
-			err = l.park(ctx, "a stash", "stash-"+stash.Commit[:12], stash.Commit, why)
-		} else if !strings.Contains(present, stash.Commit) {
-			_, err = l.real.line(ctx, "update-ref", "--create-reflog", "-m", cmp.Or(stash.Message, "sbx"), stashRef, stash.Commit)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// headRefusal says why the host cannot follow the command to another branch, or to none.
-func (l *landing) headRefusal() string {
-	committedOnHost := l.host.Branch == l.Base.Branch && l.host.Commit != l.Base.Commit && !slices.Contains(l.Refs, Move{l.Base.Branch, l.Base.Commit, l.host.Commit})
-	switch {
-	case committedOnHost || l.switchedOnHost():
-		return "the host's own HEAD moved meanwhile"
-	case l.busy(l.Head.Branch):
-		return "another work tree has that branch checked out"
-	}
-	for _, move := range l.Refs {
-		if move.Name == l.Head.Branch && l.refs[string(move.Name)].id != move.New {
-			return l.refusal(move)
-		}
-	}
-	return l.objections[l.Head.Commit]
-}
-
-// landHead follows a switch to another branch, or to none.
-func (l *landing) landHead(ctx context.Context) (err error) {
-	if l.host == l.Head || l.Head.Branch == l.Base.Branch && (l.Head.Branch != "" || l.Head == l.Base) {
-		return nil
-	}
-	switch why := l.headRefusal(); {
-	case l.Head.Branch == "" && why != "":
-		return l.park(ctx, "the detached HEAD", "detached", l.Head.Commit, why)
-	case why != "" || l.refs[string(l.Head.Branch)].id != l.Head.Commit && l.Head.Branch != "":
-		l.say("the switch to %s did not land, because %s", shortName(string(l.Head.Branch)), cmp.Or(why, "that branch is elsewhere on the host"))
-		return nil
-	}
-	if l.host.Branch == "" { // so nothing else may hold its commit
-		if err := l.keepReplaced(ctx, Move{"detached", l.host.Commit, cmp.Or(l.Head.Commit, l.host.Commit)}); err != nil {
-			return err
-		}
-	}
-	if l.Head.Branch == "" {
-		_, err = l.real.line(ctx, "update-ref", "--no-deref", "-m", "sbx: run "+l.runID, "HEAD", l.Head.Commit)
-	} else {
-		_, err = l.real.line(ctx, "symbolic-ref", "-m", "sbx: run "+l.runID, "HEAD", string(l.Head.Branch))
-	}
-	l.host = l.Head
-	return err
 }

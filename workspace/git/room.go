@@ -75,7 +75,11 @@ func (f folder) take(from *tree.Tree, name string) error {
 	if err != nil {
 		return err
 	}
-	return f.Replace(name, draftName, tree.Info{Mode: 0o644, Modified: info.ModTime().UnixNano(), UID: f.uid, GID: f.gid}, file)
+	mode := fs.FileMode(0o644)
+	if present, _ := f.Lstat(name); present.IsFile() {
+		mode = present.Mode
+	}
+	return f.Replace(name, draftName, tree.Info{Mode: mode, Modified: info.ModTime().UnixNano(), UID: f.uid, GID: f.gid}, file)
 }
 
 // room is a git folder of sbx's own, where git can work on a repository's index and objects without its config.

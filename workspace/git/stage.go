@@ -37,9 +37,7 @@ func (l *landing) landIndex(ctx context.Context) error {
 		}
 	}
 	if refused != "" && l.Staged != "" {
-		if err := l.park(ctx, "some of what was staged", "staged", l.Staged, refused); err != nil {
-			return err
-		}
+		l.park("some of what was staged", "staged", l.Staged, refused)
 	}
 	if len(accepted) > 0 {
 		if err := l.replaceIndex(ctx, accepted, sparse); err != nil {
