@@ -4,10 +4,13 @@ TOOLS := $(CURDIR)/.tools
 LINT := $(TOOLS)/golangci-lint
 LINT_VERSION := v2.15.0
 
-TEST_PACKAGES := busybox-static curl debootstrap gcc git git-lfs iproute2 iptables libc6-dev musl nodejs podman rootlesskit slirp4netns uidmap
+TEST_PACKAGES := busybox-static curl debootstrap gcc git git-lfs iproute2 iptables libc6-dev musl podman rootlesskit slirp4netns uidmap
+# Real clients, and the servers that they need.
+TEST_PACKAGES += default-jdk-headless maven openssh-client openssh-server postgresql python3-pip
+TEST_PACKAGES += $(if $(wildcard /usr/bin/npm),,nodejs npm)
 # Debian's engine, unless the machine has one.
 TEST_PACKAGES += $(if $(wildcard /usr/bin/dockerd),,docker.io docker-compose)
-BENCH_PACKAGES := bubblewrap ripgrep socat
+BENCH_PACKAGES := bubblewrap ripgrep socat squid
 
 # install installs those of the Debian packages $(1) that are missing.
 install = dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | grep -qvx installed || exit 0; \

@@ -8,6 +8,19 @@ services:
     ports:
       - 127.0.0.1:18080:80
       - 127.0.0.1:18443:443
+    networks:
+      default:
+        aliases: [origin.test]
+
+  # A company's proxy, with a login. Port 3129 speaks TLS.
+  proxy:
+    build: *fixtures
+    command: [proxy]
+    environment:
+      LOGIN: tester:dummy-password
+    ports:
+      - 127.0.0.1:13128:3128
+      - 127.0.0.1:13129:3129
 
   registry:
     build: *fixtures

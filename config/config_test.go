@@ -97,7 +97,7 @@ func TestOnlyTighteningNeedsNoTrust(t *testing.T) {
 		"deny = ['a.test']\nhide = ['x']\nprotect = ['y']\nallow = []":              false,
 		"timeout = '1m'\nmemory = '1g'\ncpus = 1\npids = 100\nnetwork = 'filtered'": false,
 
-		"timeout = '11m'": true, "timeout = 0": true, "pids = 513": true, "workspace_mode = 'rw'": true, "workspace_mode = ''": true,
+		"timeout = '11m'": true, "timeout = 0": true, "pids = 513": true, "workspace_mode = 'rw'": true, "workspace_mode = 'overlay'": true,
 		"allow = ['a.test']": true, "read = ['x']": true, "write = ['x']": true, "env = ['TOKEN']": true, "image = 'x'": true,
 		"network = 'open'": true, "resolve = ['a.test=127.0.0.1']": true, "allow_cidr = ['10.0.0.0/8']": true, "egress = 'relay'": true,
 	} {
@@ -150,7 +150,11 @@ func TestSchema(t *testing.T) {
 	properties := map[string]any{versionKey: map[string]any{"const": FileVersion, "description": "the format's version"}}
 	for _, key := range Keys() {
 		property := map[string]any{"description": strings.ReplaceAll(key.Help, "`", ""), "type": "string", "enum": key.Choices}
-		if key.List {
+		if key.Switch {
+			property["type"] = "boolean"
+		} else if key.List && key.Number {
+			property["type"], property["items"] = []string{"array", "string", "number"}, map[string]any{"type": []string{"string", "number"}}
+		} else if key.List {
 			property["type"], property["items"] = []string{"array", "string"}, map[string]any{"type": "string", "enum": key.Choices}
 			delete(property, "enum")
 		} else if key.Number {

@@ -43,8 +43,10 @@ type Key struct {
 	List    bool // values add up, where others replace each other
 	Commas  bool // a flag can give several values at once
 	Number  bool // a file may write it without quotes
+	Switch  bool // it is true or false, and its flag needs no value
 
-	operatorOnly bool
+	// operatorOnly reports a value that no repository may set. Nil means none.
+	operatorOnly func(value string) bool
 	set          func(*Config, string) error
 	// tightens compares a policy before and after the setting. Nil means that the key always widens.
 	tightens func(before, after sandbox.Policy) bool
@@ -57,6 +59,7 @@ func (k Key) Flag() string { return strings.ReplaceAll(k.Name, "_", "-") }
 func Keys() []Key {
 	type policy = sandbox.Policy
 	always := func(_, _ policy) bool { return true }
+	ever := func(string) bool { return true }
 	modes := []string{"rw", "overlay", "ro"} // from the loosest
 	return []Key{
 		{Name: "image", Help: "an image `REF`, or host for this machine's own tools (default host, where the engine can see it)",
@@ -66,7 +69,7 @@ func Keys() []Key {
 			tightens: func(before, after policy) bool {
 				return slices.Index(modes, string(after.WorkspaceMode)) >= slices.Index(modes, string(before.WorkspaceMode))
 			}},
-		{Name: "from", Help: "start from the stored changes of the overlay run `RUN`", operatorOnly: true,
+		{Name: "from", Help: "start from the stored changes of the overlay run `RUN`", operatorOnly: ever,
 			set: text(func(c *Config) *string { return &c.Policy.From })},
 		{Name: "write", Help: "also show `PATH`, writable", List: true, set: item(func(p *policy) *[]string { return &p.Write })},
 		{Name: "read", Help: "also show `PATH`, read-only", List: true, set: item(func(p *policy) *[]string { return &p.Read })},
@@ -84,7 +87,7 @@ func Keys() []Key {
 			Choices: workspace.CacheNames(), set: item(func(p *policy) *[]string { return &p.Caches }),
 			tightens: func(_, after policy) bool { return after.Caches[len(after.Caches)-1] == workspace.CachesNone }},
 
-		{Name: "allow", Help: "let the command reach `RULE`: host, *.domain or host:port (default no network)", List: true, Commas: true,
+		{Name: "allow", Help: "let the command reach `RULE`: host, *.domain, host:port or @preset (default no network)", List: true, Commas: true,
 			set: item(func(p *policy) *[]string { return &p.Allow })},
 		{Name: "deny", Help: "refuse `RULE`, even if it is allowed", List: true, Commas: true,
 			set: item(func(p *policy) *[]string { return &p.Deny }), tightens: always},
@@ -92,6 +95,17 @@ func Keys() []Key {
 			set: item(func(p *policy) *[]string { return &p.Resolve })},
 		{Name: "allow_cidr", Help: "let allowed hosts resolve into the private range `CIDR`", List: true, Commas: true,
 			set: item(func(p *policy) *[]string { return &p.AllowCIDR })},
+		{Name: "secret", Help: "give a placeholder that only HOST gets the value for, as `NAME[=file:PATH|cmd:COMMAND]@HOST`", List: true,
+			set: item(func(p *policy) *[]string { return &p.Secrets }), operatorOnly: sandbox.SecretRunsCommand},
+		{Name: "forward", Help: "put a host's service on the sandbox's loopback, as `PORT[=ADDR:PORT]`", List: true, Commas: true, Number: true,
+			set: item(func(p *policy) *[]string { return &p.Forward })},
+		{Name: "publish", Help: "put a sandbox's server on the host's loopback, as `[HOSTPORT:]PORT`", List: true, Commas: true, Number: true,
+			set: item(func(p *policy) *[]string { return &p.Publish })},
+		{Name: "learn", Help: "allow every public host, and print the allow list that would have served", Switch: true, operatorOnly: ever,
+			set: func(c *Config, value string) (err error) {
+				c.Policy.Learn, err = strconv.ParseBool(value)
+				return hint(err, "write true or false")
+			}},
 		{Name: "network", Help: "`MODE` open gives an unfiltered network (default filtered)", Choices: []string{"filtered", "open"},
 			set:      text(func(c *Config) *sandbox.Network { return &c.Policy.Network }),
 			tightens: func(_, after policy) bool { return after.Network == sandbox.Filtered }},
@@ -110,9 +124,9 @@ func Keys() []Key {
 			tightens: lowers(func(p policy) int64 { return cmp.Or(p.Pids, sandbox.DefaultPids) })},
 
 		// These two choose programs that run outside the sandbox.
-		{Name: "backend", Help: "the `ENGINE`: auto, docker, containerd or native (default $SBX_BACKEND, or auto)", operatorOnly: true,
+		{Name: "backend", Help: "the `ENGINE`: auto, docker, containerd or native (default $SBX_BACKEND, or auto)", operatorOnly: ever,
 			Choices: []string{"auto", "docker", "containerd", "native"}, set: text(func(c *Config) *string { return &c.Backend })},
-		{Name: "runtime", Help: "the OCI runtime `NAME`, such as runsc (default the engine's own)", operatorOnly: true,
+		{Name: "runtime", Help: "the OCI runtime `NAME`, such as runsc (default the engine's own)", operatorOnly: ever,
 			set: text(func(c *Config) *string { return &c.Policy.Runtime })},
 	}
 }
@@ -134,7 +148,9 @@ func (c *Config) Apply(settings ...Setting) error {
 		if !known {
 			return invalid("%s: %w", s.Origin, unknownKey(s.Key))
 		}
-		if err := key.set(c, s.Value); err != nil {
+		if s.Value == "" && key.Choices != nil { // a script's unset variable must not mean the loosest choice
+			return invalid("%s: %s is empty; choose one of %v", s.Origin, s.Key, key.Choices)
+		} else if err := key.set(c, s.Value); err != nil {
 			return invalid("%s: %.100q is not a valid %s; %w", s.Origin, s.Value, s.Key, err)
 		}
 		if c.Policy.Origins == nil {

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/sbx/sbx/sandbox"
 	"github.com/sbx/sbx/workspace/git"
@@ -117,22 +116,14 @@ func readFile(path string) ([]Setting, error) {
 	return Parse(path, file)
 }
 
-// readWorkspaceFile takes only a plain file, since a command may have put anything there.
 func readWorkspaceFile(workspace string) ([]Setting, error) {
-	file, err := os.OpenFile(filepath.Join(workspace, FileName), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	file, err := openWorkspaceFile(workspace, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	}
-	var info fs.FileInfo
-	if err == nil {
-		defer file.Close()
-		info, err = file.Stat()
-	}
-	if errors.Is(err, syscall.ELOOP) || err == nil && !info.Mode().IsRegular() {
-		return nil, invalid("%s is not a plain file; replace it with one, or name a policy with --policy", FileName)
 	} else if err != nil {
-		return nil, invalid("cannot read the policy: %w", err)
+		return nil, err
 	}
+	defer file.Close()
 	return fromRepository(Parse(FileName, file))
 }
 
@@ -160,8 +151,8 @@ func (s Sources) readRevision(ctx context.Context, workspace string) ([]Setting,
 // fromRepository refuses the keys that no repository may set, trusted or not.
 func fromRepository(settings []Setting, err error) ([]Setting, error) {
 	for _, s := range settings {
-		if key, _ := FindKey(s.Key); key.operatorOnly {
-			return nil, invalid("%s: a repository cannot set %s; use --%s, or your own config.toml", s.Origin, s.Key, key.Flag())
+		if key, _ := FindKey(s.Key); key.operatorOnly != nil && key.operatorOnly(s.Value) {
+			return nil, invalid("%s: a repository cannot set %s like this; use --%s, or your own config.toml", s.Origin, s.Key, key.Flag())
 		}
 	}
 	return settings, err

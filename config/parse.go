@@ -32,7 +32,7 @@ func Parse(name string, r io.Reader) ([]Setting, error) {
 	if err != nil {
 		return nil, invalid("%s: %w", name, err)
 	}
-	document, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	document := decode(raw)
 	listed, err := listKeys(name, document)
 	if err != nil {
 		return nil, err
@@ -60,6 +60,12 @@ func Parse(name string, r io.Reader) ([]Setting, error) {
 		}
 	}
 	return settings, nil
+}
+
+// decode gives a file that has a byte-order mark as plain UTF-8.
+func decode(raw []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	return text
 }
 
 // listKeys returns each top-level key with its line, and stops at the first unknown or repeated one.
@@ -106,6 +112,10 @@ func valueTexts(name string, value any) (texts []string, _ error) {
 		switch item.(type) {
 		case string:
 			texts = append(texts, fmt.Sprint(item))
+		case bool:
+			if key.Switch {
+				texts = append(texts, fmt.Sprint(item))
+			}
 		case int64, float64:
 			if key.Number {
 				texts = append(texts, fmt.Sprint(item))

@@ -9,9 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/sbx/sbx/internal/tree"
 )
 
@@ -20,6 +17,7 @@ type project struct {
 	name    string
 	files   []string // any of which marks it
 	program string
+	preset  string
 	image   string      // without a tag
 	tag     string      // unless pins names a version
 	pins    [][2]string // a file, and a pattern whose group is the version; it takes only digits, since what Init writes is trusted
@@ -27,13 +25,13 @@ type project struct {
 }
 
 var projects = []project{
-	{"Go", []string{"go.mod", "go.work"}, "go", "golang", "1",
+	{"Go", []string{"go.mod", "go.work"}, "go", "@go", "golang", "1",
 		[][2]string{{"go.mod", `(?m)^toolchain go(\d+\.\d+)`}, {"go.mod", `(?m)^go (\d+\.\d+)`}, {"go.work", `(?m)^go (\d+\.\d+)`}}, ""},
-	{"Rust", []string{"Cargo.toml"}, "cargo", "rust", "1",
+	{"Rust", []string{"Cargo.toml"}, "cargo", "@cargo", "rust", "1",
 		[][2]string{{"rust-toolchain.toml", `(?m)^\s*channel\s*=\s*["'](\d+\.\d+)`}, {"rust-toolchain", `^\s*(\d+\.\d+)`}}, "target"},
-	{"Python", []string{"pyproject.toml", "requirements.txt", "setup.py"}, "python3", "python", "3",
+	{"Python", []string{"pyproject.toml", "requirements.txt", "setup.py"}, "python3", "@pip", "python", "3",
 		[][2]string{{".python-version", `(?m)^\s*(3\.\d+)`}}, ".venv"},
-	{"Node", []string{"package.json"}, "node", "node", "lts",
+	{"Node", []string{"package.json"}, "node", "@npm", "node", "lts",
 		[][2]string{{".nvmrc", `(?m)^\s*v?(\d+)`}, {".node-version", `(?m)^\s*v?(\d+)`}}, "node_modules"},
 }
 
@@ -44,8 +42,8 @@ type Starter struct {
 }
 
 // Init writes a first sbx.toml for the workspace's project, and trusts it. It names a
-// toolchain's image if hostHas reports that the host image lacks one of the project's programs.
-func (s Sources) Init(hostHas func(program string) bool) (Starter, error) {
+// toolchain's image if withImage is set, or if one of the project's programs is not installed.
+func (s Sources) Init(withImage bool, installed func(program string) bool) (Starter, error) {
 	places, user, err := s.locate()
 	if err != nil {
 		return Starter{}, err
@@ -65,7 +63,7 @@ func (s Sources) Init(hostHas func(program string) bool) (Starter, error) {
 	for _, p := range found {
 		starter.Projects = append(starter.Projects, p.name)
 	}
-	text := starterText(dir, found, hostHas)
+	text := starterText(dir, found, withImage, installed)
 	// Trust goes to this text, not to whatever the file holds a moment later.
 	settings, err := Parse(FileName, strings.NewReader(text))
 	if err != nil {
@@ -85,10 +83,10 @@ func (s Sources) Init(hostHas func(program string) bool) (Starter, error) {
 	return starter, request.Trust()
 }
 
-func starterText(dir *tree.Tree, found []project, hostHas func(string) bool) string {
+func starterText(dir *tree.Tree, found []project, withImage bool, installed func(string) bool) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "# What a command under sbx may do in this project. `sbx plan` shows the outcome.\n%s = %d\n", versionKey, FileVersion)
-	if slices.ContainsFunc(found, func(p project) bool { return !hostHas(p.program) }) {
+	if slices.ContainsFunc(found, func(p project) bool { return withImage || !installed(p.program) }) {
 		text.WriteString("\n# The toolchain comes from an image, where the host's own cannot be used.\n")
 		var volumes []string
 		for i, p := range found {
@@ -104,12 +102,19 @@ func starterText(dir *tree.Tree, found []project, hostHas func(string) bool) str
 			fmt.Fprintf(&text, "\n# These last from run to run outside the checkout, which so gets none of the image's binaries.\nvolume = [%s]\n", strings.Join(volumes, ", "))
 		}
 	}
+	var allow []string
+	for _, p := range found {
+		if installed(p.program) || p.preset != "@go" && p.preset != "@npm" { // those two ask the tool for its registry
+			allow = append(allow, `"`+p.preset+`"`)
+		}
+	}
+	fmt.Fprintf(&text, "\n# The only hosts that can be reached. `sbx run --learn` finds those that a command needs.\nallow = [%s]\n", strings.Join(allow, ", "))
 	text.WriteString(`
 # Builds and test runners use many threads.
 pids = 4096
 
-# There is no network until a host is allowed.
-# allow = ["api.example.com"]
+# A token that the command can use, but never read.
+# secret = ["API_TOKEN@api.example.com"]
 
 # Variables to pass in. All others stay out.
 # env = ["CI"]
@@ -123,8 +128,7 @@ pids = 4096
 func (p project) version(dir *tree.Tree) string {
 	for _, pin := range p.pins {
 		raw, _ := dir.ReadFile(pin[0], MaxFileSize)
-		content, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-		if match := regexp.MustCompile(pin[1]).FindSubmatch(content); match != nil && len(match[1]) < 10 {
+		if match := regexp.MustCompile(pin[1]).FindSubmatch(decode(raw)); match != nil && len(match[1]) < 10 {
 			return string(match[1])
 		}
 	}

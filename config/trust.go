@@ -78,7 +78,7 @@ func (r *Request) record() record {
 		rec.Widening = append(rec.Widening, digest(s.String()))
 	}
 	for _, s := range r.Tightening {
-		if key, _ := FindKey(s.Key); !key.Number {
+		if key, _ := FindKey(s.Key); !key.Number || key.List {
 			rec.Kept = append(rec.Kept, digest(s.String()))
 		}
 	}

@@ -20,7 +20,7 @@ var layers = [][]string{
 	{"sandbox"},
 	{"runtime/docker", "runtime/containerd", "runtime/native"},
 	{"runtime", "runtime/oci", "internal/golden", "runtime/runtimetest", "runtime/runtimetest/probe"},
-	{"workspace", "workspace/git"},
+	{"workspace", "workspace/git", "presets"},
 	{"internal/guest"},
 	{"relay"},
 	{"mounts", "network", "images", "internal/link", "internal/tree"},

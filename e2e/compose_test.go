@@ -12,7 +12,7 @@ import (
 
 // fixtureServices brings docker-compose.test.yml up, reaches its origin and pulls from its registry.
 func fixtureServices(w *runtimetest.World, d *testbed.Docker) {
-	writePair(w, "context", "origin.test")
+	writePair(w, "context", "origin.test", "localhost")
 	w.Write("context/fixtures", w.Read(bed.Bin("fixtures")))
 	dockerfile, err := os.ReadFile("fixtures/Dockerfile")
 	w.Must(err)
@@ -37,6 +37,8 @@ func fixtureServices(w *runtimetest.World, d *testbed.Docker) {
 		w.Equal(transport, o.Stdout, "origin origin.test:18080 tls=false\norigin origin.test:18443 tls=true\n")
 	}
 
+	companyProxy(w)
+
 	const registry = "127.0.0.1:15000"
 	const image = registry + "/private:1"
 	config := w.Path("~/.docker")
@@ -46,7 +48,7 @@ func fixtureServices(w *runtimetest.World, d *testbed.Docker) {
 	checkPulls(w, image, func() { _ = d.Command("docker", "rmi", image).Run() })
 
 	c := bed.StartContainerd(w, testbed.Options{})
-	other := runtimetest.NewWorld(w.T, c.Target())
+	other := runtimetest.NewWorld(w.TB, c.Target())
 	d.CLI("--config", other.Path("~/.docker"), "login", "--username", "tester", "--password", "dummy-password", registry)
 	checkPulls(other, image, func() { _ = c.Command("images", "remove", image).Run() })
 }

@@ -46,7 +46,7 @@ func intercept(w *runtimetest.World, d *testbed.Docker, secure *tls.Config, see 
 
 // writePair writes a self-signed certificate into dir as cert.pem, ca.pem and key.pem.
 func writePair(w *runtimetest.World, dir string, names ...string) tls.Certificate {
-	pair, certificate := runtimetest.SelfSigned(w.T, names...)
+	pair, certificate := runtimetest.SelfSigned(w.TB, names...)
 	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
 	w.Must(err)
 	w.Write(dir+"/ca.pem", certificate)

@@ -185,3 +185,20 @@ func (f *Facts) trueSpelling(path string) string {
 	}
 	return path
 }
+
+// FindProgram searches a PATH, passing over the folders where a command could have put a program
+// of its own. It returns the program, or "", and the PATH without those folders.
+func (f *Facts) FindProgram(name, list string, writable []string) (program, safe string) {
+	planted := func(found Resolved) bool {
+		return slices.ContainsFunc(append(found.Links, found.Real), func(path string) bool {
+			return slices.ContainsFunc(writable, func(dir string) bool { return Within(path, dir) })
+		})
+	}
+	dirs := slices.DeleteFunc(filepath.SplitList(list), func(dir string) bool { return !filepath.IsAbs(dir) || planted(f.Resolve(dir)) })
+	for _, dir := range dirs {
+		if found := f.Resolve(filepath.Join(dir, name)); found.Exists() && found.Mode().IsRegular() && found.Mode()&0o111 != 0 && !planted(found) {
+			return filepath.Join(dir, name), strings.Join(dirs, ":")
+		}
+	}
+	return "", strings.Join(dirs, ":")
+}

@@ -13,6 +13,8 @@ import (
 const (
 	GuestDir = "/.sbx"
 	HomeDir  = GuestDir + "/home"
+	// Certificates has the authorities to trust, where the image's own will not do.
+	Certificates = GuestDir + "/certificates.pem"
 )
 
 // Folders of a run's scratch that back those paths, TMPDIR and the root.
@@ -70,6 +72,7 @@ type Request struct {
 
 	// Etc holds files for /etc. With HostImage they are all of it; otherwise each covers the image's.
 	Etc        []Entry
+	EtcMounts  []string // those of them that need a mount of their own, to keep the engine from putting one there
 	HostImage  bool
 	RootLinks  []Entry // host symlinks, such as bin, that the sandbox has too
 	RootFolder bool    // make the root in ScratchRoot, with those symlinks and every mount point

@@ -216,7 +216,7 @@ func (p *planner) placeOwn() {
 	}
 	for _, file := range p.Etc {
 		file.Path = filepath.Join("etc", file.Path)
-		if _, taken := nearest(p.points, "/"+file.Path); !taken {
+		if _, taken := nearest(p.points, "/"+file.Path); !taken || slices.Contains(p.EtcMounts, filepath.Base(file.Path)) {
 			own("/"+file.Path, file, true)
 		} else if _, byUser := nearest(p.shown, "/"+file.Path); !byUser {
 			p.layout.Scratch = append(p.layout.Scratch, file)

@@ -46,6 +46,16 @@ var kernelFilesystems = []string{
 	"proc", "sysfs", "devtmpfs", "devpts", "cgroup", "cgroup2", "nsfs", "bpf", "debugfs", "tracefs", "securityfs", "mqueue",
 }
 
+// KernelMounts returns where such filesystems are. Every sandbox has them hidden.
+func (f *Facts) KernelMounts() (paths []string) {
+	for path, kind := range f.MountPoints {
+		if slices.Contains(kernelFilesystems, kind) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
 // newView applies rules, which are sorted so that the outcome never depends on the order given.
 func newView(facts *Facts, workspace string, rules []rule) (view, error) {
 	v := view{map[string]rule{}, map[string]rule{}, map[string]rule{}, []string{workspace}}
@@ -71,8 +81,8 @@ func newView(facts *Facts, workspace string, rules []rule) (view, error) {
 			}
 		}
 	}
-	for path, kind := range facts.MountPoints {
-		if _, ruled := v.hidden[path]; !ruled && slices.Contains(kernelFilesystems, kind) && v.access(path) != Hide {
+	for _, path := range facts.KernelMounts() {
+		if _, ruled := v.hidden[path]; !ruled && v.access(path) != Hide {
 			v.hidden[path] = rule{Rule{Path: path, Access: Hide, Origin: "kernel filesystem", Optional: true}, facts.Resolve(path)}
 		}
 	}

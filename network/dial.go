@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -12,6 +13,9 @@ const (
 	dialTimeout = 30 * time.Second
 	// nextAddressDelay is how long one address may stay silent before the next is tried beside it.
 	nextAddressDelay = 300 * time.Millisecond
+	// optionalLookupTimeout bounds the wait for a resolver that may know no outside names.
+	optionalLookupTimeout = 2 * time.Second
+	maxLookups            = 1000
 )
 
 // Upstream is the proxy's way out. A nil field uses this machine's network.
@@ -19,9 +23,11 @@ type Upstream struct {
 	Lookup       func(ctx context.Context, name string) ([]netip.Addr, error)
 	Dial         func(ctx context.Context, addr netip.AddrPort) (net.Conn, error)
 	OwnAddresses func() ([]netip.Addr, error)
+	Remember     time.Duration // how long a lookup counts; 0 means 5 seconds
 }
 
 func (u Upstream) withDefaults() Upstream {
+	u.Remember = cmp.Or(u.Remember, 5*time.Second)
 	if u.Lookup == nil {
 		u.Lookup = func(ctx context.Context, name string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
@@ -49,30 +55,87 @@ func interfaceAddresses() ([]netip.Addr, error) {
 	return addrs, err
 }
 
-// dial is the only way out of the proxy. It judges the name, resolves it once,
-// judges every address and connects to one of those. A denial is a Decision.
+// dial is the only way out of the proxy for a sandbox. It judges the name, resolves it
+// once, judges every address and connects to one of those. A denial is a Decision.
 func (p *Proxy) dial(ctx context.Context, t Target) (net.Conn, error) {
-	if decision := p.filter.Judge(t); !decision.Allowed {
-		return nil, decision
-	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
+	if address := p.filter.Load().forwardOf(t); address != "" {
+		outside, _ := ParseTarget(address, 0)
+		return p.dialUnjudged(ctx, outside)
+	}
+	company := p.companyFor("https", t)
+	addrs, err := p.vet(ctx, t, company != nil)
+	switch {
+	case err != nil:
+		return nil, err
+	case company != nil:
+		return p.tunnelThrough(ctx, company, t)
+	}
+	return p.dialFirst(ctx, addrs, t.Port)
+}
 
-	var own []netip.Addr
-	addrs, pinned := p.filter.pinned[t.Host]
-	if !pinned {
-		var err error
-		if addrs, err = p.resolve(ctx, t.Host); err != nil {
-			return nil, err
-		}
-		if own, err = p.upstream.OwnAddresses(); err != nil {
-			return nil, fmt.Errorf("list this machine's addresses: %w", err)
+// vet returns a target's addresses if it and all of them are allowed. Behind a company proxy, a name may well have none here.
+func (p *Proxy) vet(ctx context.Context, t Target, viaCompany bool) ([]netip.Addr, error) {
+	filter := p.filter.Load()
+	if decision := filter.Judge(t); !decision.Allowed {
+		return nil, decision
+	}
+	found := lookup{addrs: filter.pinned[t.Host]}
+	if found.addrs == nil {
+		if found = p.lookUp(ctx, t.Host, viaCompany); found.err != nil {
+			return nil, found.err
 		}
 	}
-	for _, addr := range addrs {
-		if decision := p.filter.judgeAddress(t, addr, own); !decision.Allowed {
+	for _, addr := range found.addrs {
+		if decision := filter.judgeAddress(t, addr, found.own); !decision.Allowed {
 			return nil, decision
 		}
+	}
+	return found.addrs, nil
+}
+
+// lookup is a name's addresses, with this machine's own at that time.
+type lookup struct {
+	addrs, own []netip.Addr
+	err        error
+	expires    time.Time
+}
+
+// lookUp remembers an answer briefly, which spares a burst of connections most of their cost.
+func (p *Proxy) lookUp(ctx context.Context, host string, optional bool) (found lookup) {
+	p.mu.Lock()
+	found = p.lookups[host]
+	p.mu.Unlock()
+	if time.Now().Before(found.expires) && (optional || found.addrs != nil) {
+		return found
+	}
+	if optional {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, optionalLookupTimeout)
+		defer cancel()
+	}
+	if found.addrs, found.err = p.resolve(ctx, host); found.err != nil && !optional {
+		return found
+	}
+	if found.own, found.err = p.Upstream.OwnAddresses(); found.err != nil {
+		return lookup{err: fmt.Errorf("list this machine's addresses: %w", found.err)}
+	}
+	found.expires = time.Now().Add(p.Upstream.Remember)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.lookups) >= maxLookups {
+		clear(p.lookups)
+	}
+	p.lookups[host] = found
+	return found
+}
+
+// dialUnjudged connects to a place that the operator named.
+func (p *Proxy) dialUnjudged(ctx context.Context, t Target) (net.Conn, error) {
+	addrs, err := p.resolve(ctx, t.Host)
+	if err != nil {
+		return nil, err
 	}
 	return p.dialFirst(ctx, addrs, t.Port)
 }
@@ -81,7 +144,10 @@ func (p *Proxy) resolve(ctx context.Context, host string) ([]netip.Addr, error) 
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr}, nil
 	}
-	addrs, err := p.upstream.Lookup(ctx, host)
+	if host == Localhost {
+		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, nil
+	}
+	addrs, err := p.Upstream.Lookup(ctx, host)
 	if err == nil && len(addrs) == 0 {
 		err = fmt.Errorf("%s has no address", host)
 	}
@@ -92,7 +158,7 @@ func (p *Proxy) resolve(ctx context.Context, host string) ([]netip.Addr, error) 
 // overlap, so an unreachable address family costs only nextAddressDelay.
 func (p *Proxy) dialFirst(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, error) {
 	dialHead := func(ctx context.Context) (net.Conn, error) {
-		return p.upstream.Dial(ctx, netip.AddrPortFrom(addrs[0].Unmap(), port))
+		return p.Upstream.Dial(ctx, netip.AddrPortFrom(addrs[0].Unmap(), port))
 	}
 	if len(addrs) == 1 {
 		return dialHead(ctx)

@@ -1,8 +1,10 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -11,27 +13,39 @@ import (
 
 // Rules is an egress policy as users write it.
 type Rules struct {
-	Allow     []string // see ParseRule
+	Allow     []string // see ParseRule; for a secret's host also "METHOD|METHOD HOST/PATH"
 	Deny      []string // wins over Allow
 	Resolve   []string // NAME=ADDRESS: used instead of DNS, and admitted
 	AllowCIDR []string // ranges that an allowed host may resolve into
+	Forward   []string // PORT[=ADDRESS:PORT]: where localhost:PORT leads
+	Learn     bool     // allow every public host that is not denied
 }
 
-// Filter judges targets and addresses. It does no I/O, and its zero value denies everything.
+// Filter judges targets, addresses and requests. It does no I/O, and its zero value denies everything.
 type Filter struct {
-	allow, deny ruleSet
-	pinned      map[string][]netip.Addr
-	admitted    []netip.Prefix
+	allow, deny                 ruleSet
+	secret                      ruleSet // hosts whose TLS the proxy ends
+	mirrors                     ruleSet // hosts that may have any address but a metadata service's
+	allowRequests, denyRequests map[Rule][]requestRule
+	ports                       map[Rule][]uint16 // that rules name, by their host
+	pinned                      map[string][]netip.Addr
+	admitted                    []netip.Prefix
+	forwards                    map[uint16]string
+	learn                       bool
 }
 
 // Compile parses the rules and reports every one that is malformed.
 func (r Rules) Compile() (*Filter, error) {
-	f := &Filter{allow: ruleSet{}, deny: ruleSet{}, pinned: map[string][]netip.Addr{}}
+	f := &Filter{
+		allow: ruleSet{}, deny: ruleSet{}, secret: ruleSet{}, mirrors: ruleSet{}, allowRequests: map[Rule][]requestRule{}, denyRequests: map[Rule][]requestRule{},
+		ports: map[Rule][]uint16{}, pinned: map[string][]netip.Addr{}, forwards: map[uint16]string{}, learn: r.Learn,
+	}
 	err := errors.Join(
-		each("--allow", r.Allow, f.allow.add),
-		each("--deny", r.Deny, f.deny.add),
+		each("--allow", r.Allow, func(text string) error { return f.add(text, f.allow, f.allowRequests) }),
+		each("--deny", r.Deny, func(text string) error { return f.add(text, f.deny, f.denyRequests) }),
 		each("--resolve", r.Resolve, f.pin),
 		each("--allow-cidr", r.AllowCIDR, f.admit),
+		each("--forward", r.Forward, f.forward),
 	)
 	if err != nil {
 		return nil, err
@@ -50,12 +64,115 @@ func each(flag string, values []string, add func(string) error) error {
 	return errors.Join(errs...)
 }
 
-func (s ruleSet) add(text string) error {
+func (f *Filter) add(text string, hosts ruleSet, requests map[Rule][]requestRule) error {
+	if isRequestRule(text) {
+		rule, request, err := parseRequestRule(text)
+		requests[rule] = append(slices.Clip(requests[rule]), request)
+		return err
+	}
 	rule, err := ParseRule(text)
 	if err == nil {
-		s[rule] = true
+		f.put(hosts, rule, rule.String())
 	}
 	return err
+}
+
+func (f *Filter) put(hosts ruleSet, rule Rule, name string) {
+	hosts[rule] = cmp.Or(hosts[rule], name)
+	if host := (Rule{Host: rule.Host, Subdomains: rule.Subdomains}); rule.Port != 0 {
+		f.ports[host] = append(slices.Clip(f.ports[host]), rule.Port)
+	}
+}
+
+// AllowFor allows one of a preset's hosts. A mirror's address is admitted too, and one on this machine is forwarded.
+func (f *Filter) AllowFor(preset string, rule Rule, mirror bool) {
+	if addr, _ := netip.ParseAddr(rule.Host); mirror && (rule.Host == Localhost || addr.IsLoopback()) {
+		f.forwards[rule.Port] = cmp.Or(f.forwards[rule.Port], Target{rule.Host, rule.Port}.String())
+	} else if f.put(f.allow, rule, preset); mirror {
+		f.mirrors[rule] = preset
+	}
+}
+
+// DenyFor denies one of a preset's hosts.
+func (f *Filter) DenyFor(preset string, rule Rule) { f.deny[rule] = cmp.Or(f.deny[rule], preset) }
+
+// AddSecretHost allows a host, or just the requests that Allow names for it, and has the proxy end its TLS.
+func (f *Filter) AddSecretHost(rule Rule) { f.put(f.secret, rule, bySecret) }
+
+func (f *Filter) ends(t Target) bool {
+	_, found := f.secret.match(t, false)
+	return found
+}
+
+// CheckRequestRules refuses those for a host whose requests the proxy cannot see.
+func (f *Filter) CheckRequestRules() (err error) {
+	for _, rules := range []map[Rule][]requestRule{f.allowRequests, f.denyRequests} {
+		for host, requests := range rules {
+			if _, same := f.secret[host]; !same && (host.Subdomains || !f.ends(Target{host.Host, host.Port})) {
+				err = errors.Join(err, fmt.Errorf("the rule %.300q cannot be enforced: sbx reads requests only to a --secret host; add one for %s, or name the whole host", requests[0].text, host))
+			}
+		}
+	}
+	return err
+}
+
+// withAllow returns a copy of f with one more rule.
+func (f *Filter) withAllow(text string) (*Filter, error) {
+	wider := *f
+	wider.allow, wider.allowRequests, wider.ports = maps.Clone(f.allow), maps.Clone(f.allowRequests), maps.Clone(f.ports)
+	err := each("the rule", []string{text}, func(text string) error { return wider.add(text, wider.allow, wider.allowRequests) })
+	if rule, _ := ParseRule(text); err == nil && rule.Host != "" {
+		if name, denied := f.deny.match(Target{rule.Host, cmp.Or(rule.Port, 443)}, true); denied && !rule.Subdomains {
+			err = fmt.Errorf("the run has --deny %s, which wins; start it again without that", name)
+		}
+	}
+	return &wider, cmp.Or(err, wider.CheckRequestRules())
+}
+
+// Localhost is the host of a Target that stands for a forwarded port.
+const Localhost = "localhost"
+
+func (f *Filter) forward(text string) error {
+	port, address, given := strings.Cut(strings.TrimSpace(text), "=")
+	inside, err := ParseTarget(Localhost+":"+port, 0)
+	outside := inside
+	if given && err == nil {
+		outside, err = ParseTarget(address, inside.Port)
+	}
+	switch earlier := f.forwards[inside.Port]; {
+	case err != nil:
+		return errors.New("write PORT or PORT=ADDRESS:PORT, as in 5432=127.0.0.1:15432")
+	case inside.Port == 53:
+		return errors.New("port 53 is the sandbox's own resolver's; use another")
+	case earlier != "" && earlier != outside.String():
+		return fmt.Errorf("that port already leads to %s", earlier)
+	}
+	f.forwards[inside.Port] = outside.String()
+	return nil
+}
+
+// Forwards returns the ports on the sandbox's loopback that lead out.
+func (f *Filter) Forwards() []uint16 { return slices.Sorted(maps.Keys(f.forwards)) }
+
+func (f *Filter) forwardOf(t Target) string {
+	if t.Host != Localhost {
+		return ""
+	}
+	return f.forwards[t.Port]
+}
+
+// Names returns up to limit of the hosts that rules name exactly.
+func (f *Filter) Names(limit int) (names []string) {
+	for _, rules := range []ruleSet{f.allow, f.secret} {
+		for rule := range rules {
+			if _, err := netip.ParseAddr(rule.Host); err != nil && !rule.Subdomains && rule.Host != Localhost {
+				names = append(names, rule.Host)
+			}
+		}
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return names[:min(len(names), limit)]
 }
 
 func (f *Filter) pin(text string) error {
@@ -81,56 +198,4 @@ func (f *Filter) admit(text string) error {
 }
 
 // AllowsAny reports whether any rule allows anything.
-func (f *Filter) AllowsAny() bool { return len(f.allow) > 0 }
-
-// Decision is the verdict on one request. Its zero value denies.
-type Decision struct {
-	Target  Target
-	Allowed bool
-	Reason  string
-	Remedy  string // the flag that would lift a denial, if there is one
-}
-
-// Error lets a denial travel as an error.
-func (d Decision) Error() string {
-	text := fmt.Sprintf("denied %s: %s", d.Target, d.Reason)
-	if d.Remedy != "" {
-		text += "; to allow it, add " + d.Remedy
-	}
-	return text
-}
-
-// Judge decides on a target by its name, before anything is resolved.
-func (f *Filter) Judge(t Target) Decision {
-	if rule, ok := f.deny.match(t, true); ok {
-		return Decision{Target: t, Reason: "it matches --deny " + rule.String()}
-	}
-	web := t.Port == 443 || t.Port == 80
-	if rule, ok := f.allow.match(t, web); ok {
-		return Decision{Target: t, Allowed: true, Reason: "it matches --allow " + rule.String()}
-	}
-	needed := Rule{Host: t.Host}
-	if !web {
-		needed.Port = t.Port
-	}
-	return Decision{Target: t, Reason: "no rule allows it", Remedy: "--allow " + needed.String()}
-}
-
-// judgeAddress decides on one address of an allowed target; own lists this machine's addresses.
-func (f *Filter) judgeAddress(t Target, addr netip.Addr, own []netip.Addr) Decision {
-	addr = addr.Unmap().WithZone("")
-	if rule, ok := f.deny.match(Target{addr.String(), t.Port}, true); ok {
-		return Decision{Target: t, Reason: "its address matches --deny " + rule.String()}
-	}
-	class := restrictedClass(addr, own)
-	admitted := slices.Contains(f.pinned[t.Host], addr) ||
-		slices.ContainsFunc(f.admitted, func(p netip.Prefix) bool { return p.Contains(addr) })
-	if class == "" || admitted {
-		return Decision{Target: t, Allowed: true}
-	}
-	return Decision{
-		Target: t,
-		Reason: fmt.Sprintf("%s is %s", addr, class),
-		Remedy: "--allow-cidr " + netip.PrefixFrom(addr, addr.BitLen()).String(),
-	}
-}
+func (f *Filter) AllowsAny() bool { return len(f.allow)+len(f.secret)+len(f.forwards) > 0 || f.learn }

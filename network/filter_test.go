@@ -27,7 +27,7 @@ var ruleTexts = map[string]string{
 	"a.test/path":               "!write a.test",
 	"postgres://a.test":         "!a.test:PORT",
 	"10.0.0.0/8":                "!--allow-cidr",
-	"*":                         "!--network open",
+	"*":                         "!--learn",
 	"a.*.test":                  "!only at the start",
 	"*a.test":                   "!only at the start",
 	"*.192.0.2.1":               "!no subdomains",

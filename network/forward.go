@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strings"
 
 	"github.com/elazarl/goproxy"
 )
@@ -16,51 +15,20 @@ import (
 // goproxy never makes a request of its own.
 func (p *Proxy) forward(r *http.Request, ctx *goproxy.ProxyCtx) (*http.Request, *http.Response) {
 	x := exchangeOf(r)
-	if err := p.admit(r, x.hostHeader); err != nil {
-		return r, p.failure(r, err)
+	target, err := parseRequested(r.URL.Host, schemePorts[r.URL.Scheme])
+	if err != nil {
+		return r, p.failure(r, p.refuse(err, ""))
 	}
 	goproxy.RemoveProxyHeaders(ctx, r)
-	if _, ok := r.Header["User-Agent"]; !ok {
-		r.Header.Set("User-Agent", "") // or net/http adds its own
-	}
-	resp, err := ctx.RoundTrip(r)
+	resp, err := p.send(r, target, x.hostHeader, false)
 	if err != nil {
 		return r, p.failure(r, err)
 	}
+	x.reply = resp.Body
 	if resp.StatusCode != http.StatusSwitchingProtocols {
 		resp.Body = originBody{resp.Body, x}
 	}
 	return r, resp
-}
-
-// admit judges r, even if a connection to its host is already open, and
-// rewrites its URL and Host to the spelling that was judged.
-func (p *Proxy) admit(r *http.Request, hostHeader string) error {
-	target, err := parseRequested(r.URL.Host, schemePorts[r.URL.Scheme])
-	if err != nil {
-		return err
-	}
-	if decision := p.filter.Judge(target); !decision.Allowed {
-		return decision
-	}
-	r.Host = target.String()
-	if r.URL.Port() == "" {
-		r.Host = r.Host[:strings.LastIndex(r.Host, ":")]
-	}
-	r.URL.Host = target.String()
-	return checkClaim(target, "Host header", hostHeader)
-}
-
-func (p *Proxy) dialAddress(ctx context.Context, _, address string) (net.Conn, error) {
-	target, err := parseRequested(address, 0)
-	if err != nil {
-		return nil, err
-	}
-	// The transport's dials outlive their requests, but must not outlive the proxy.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(p.ctx, cancel)()
-	return p.dial(ctx, target)
 }
 
 type exchangeKey struct{}
@@ -75,7 +43,7 @@ type exchange struct {
 	done       context.Context
 	hostHeader string
 	hijacked   *bufio.Reader // holds what the client sent behind its request
-	origin     net.Conn      // a tunnel's far end
+	reply      io.Closer     // the origin's answer, or a tunnel's far end
 	truncated  bool
 }
 
@@ -104,8 +72,8 @@ func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 }
 
 func (x *exchange) finish() {
-	if x.origin != nil {
-		x.origin.Close()
+	if x.reply != nil {
+		x.reply.Close()
 	}
 	switch {
 	case x.hijacked != nil:

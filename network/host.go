@@ -27,7 +27,29 @@ type Target struct {
 }
 
 func (t Target) String() string {
+	if t.Port == 0 { // a name that was only looked up
+		return t.Host
+	}
 	return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port)))
+}
+
+// authority is the target as a Host header has it.
+func (t Target) authority(scheme string) string {
+	text := t.String()
+	if t.Port == schemePorts[scheme] {
+		return text[:strings.LastIndex(text, ":")]
+	}
+	return text
+}
+
+func (t Target) isWeb() bool { return t.Port == 443 || t.Port == 80 }
+
+// rule returns the rule that users would write for t.
+func (t Target) rule() Rule {
+	if t.isWeb() {
+		return Rule{Host: t.Host}
+	}
+	return Rule{Host: t.Host, Port: t.Port}
 }
 
 // ParseTarget reads "host:port", or "host" when defaultPort is not zero.
@@ -112,6 +134,9 @@ func isNumber(label string) bool {
 
 // printable returns untrusted text as short, plain ASCII.
 func printable(text string) string {
+	if len(text) <= maxNameLength && !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return text
+	}
 	quoted := strconv.QuoteToASCII(text[:min(len(text), maxNameLength)])
 	return quoted[1 : len(quoted)-1]
 }

@@ -2,9 +2,9 @@ package network
 
 import (
 	"context"
-	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,8 +13,8 @@ const probeInterval = time.Second
 
 // Join carries bytes both ways until both directions end, either fails or ctx
 // is done, and closes both connections. send copies from client to origin; the
-// end of one direction is passed on as a half-close.
-func Join(ctx context.Context, client, origin net.Conn, send func() error) {
+// end of one direction is passed on as a half-close. received counts the other direction.
+func Join(ctx context.Context, client, origin net.Conn, received *atomic.Int64, send func() error) {
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
 	closeBoth := sync.OnceFunc(func() {
@@ -38,11 +38,14 @@ func Join(ctx context.Context, client, origin net.Conn, send func() error) {
 	}
 	var wg sync.WaitGroup
 	wg.Go(func() { carry(origin, client, send) })
-	carry(client, origin, func() error {
-		_, err := io.Copy(client, origin)
-		return err
-	})
+	carry(client, origin, func() error { return Copy(client, origin, received) })
 	wg.Wait()
+}
+
+// Splice is Join for two connections whose bytes nobody looks at.
+func Splice(ctx context.Context, client, origin net.Conn) {
+	var total atomic.Int64
+	Join(ctx, client, origin, &total, func() error { return Copy(origin, client, &total) })
 }
 
 func closeWrite(conn net.Conn) error {

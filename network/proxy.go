@@ -1,9 +1,11 @@
 package network
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"crypto/subtle"
+	"crypto/x509"
 	"errors"
 	"io"
 	"log"
@@ -11,6 +13,8 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/elazarl/goproxy"
@@ -31,65 +35,99 @@ const AuthorizationHeader = "Proxy-Authorization"
 type Config struct {
 	Filter      *Filter
 	Secret      string // when set, a connection must present it
+	Secrets     []Secret
+	Authority   *Authority            // needed if the Filter has secrets' hosts
+	Roots       func() *x509.CertPool // that origins are verified against; nil for the system's
+	Company     Company
+	Log         io.Writer // gets a Record for each decision
+	RunID       string    // for a denial to say how it can be lifted
 	Upstream    Upstream
 	HeadTimeout time.Duration // 0 means HeadTimeout
 }
 
 // Proxy is an HTTP proxy that forwards only what its Filter allows.
 type Proxy struct {
-	filter   *Filter
-	secret   string
-	upstream Upstream
-	denials  denialTally
+	Config
+	filter      atomic.Pointer[Filter] // Config's, with what was allowed since
+	secretTexts scrubber
+	denials     denialTally
+	learned     learned
+	log         recorder
 
-	server  *http.Server
-	engine  *goproxy.ProxyHttpServer
-	ctx     context.Context // ends with Close
-	cancel  context.CancelFunc
-	serving sync.WaitGroup // accept loops
-	clients sync.WaitGroup // open client connections
-	slots   chan struct{}
+	server     *http.Server
+	engine     *goproxy.ProxyHttpServer
+	sending    func() transports          // made on first use
+	terminator func() *terminator         // the same
+	transports atomic.Pointer[transports] // once they are made
+	ctx        context.Context            // ends with Close
+	cancel     context.CancelFunc
+	serving    sync.WaitGroup // accept loops
+	clients    sync.WaitGroup // open client connections
+	slots      chan struct{}
+
+	mu      sync.Mutex
+	lookups map[string]lookup
 }
 
 // NewProxy returns a proxy that serves nothing yet. The caller must Close it.
 func NewProxy(config Config) *Proxy {
-	p := &Proxy{
-		filter:   config.Filter,
-		secret:   config.Secret,
-		upstream: config.Upstream.withDefaults(),
-		slots:    make(chan struct{}, MaxConnections),
+	p := &Proxy{Config: config, slots: make(chan struct{}, connectionLimit()), lookups: map[string]lookup{}}
+	p.Upstream = p.Upstream.withDefaults()
+	p.filter.Store(config.Filter)
+	if p.Roots == nil {
+		p.Roots = func() *x509.CertPool { return nil }
+	}
+	if config.Log != nil {
+		p.log.out = bufio.NewWriterSize(config.Log, 32<<10)
+	}
+	for _, secret := range p.Secrets {
+		p.secretTexts = p.secretTexts.with(spellings(secret.Value)...)
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
-	quiet := log.New(io.Discard, "", 0)
+	p.terminator = sync.OnceValue(p.newTerminator)
+	p.sending = sync.OnceValue(p.newTransports)
 
-	// Not NewProxyHttpServer: its transport skips TLS verification, and its dialers obey HTTPS_PROXY.
-	p.engine = &goproxy.ProxyHttpServer{
-		Logger:             quiet,
-		KeepAcceptEncoding: true,
-		NonproxyHandler:    http.HandlerFunc(serveDirect),
-		Tr: &http.Transport{
-			DialContext:         p.dialAddress,
-			DisableCompression:  true,
-			MaxIdleConns:        256,
-			MaxIdleConnsPerHost: 64,
-			IdleConnTimeout:     idleTimeout,
-			TLSHandshakeTimeout: dialTimeout,
-		},
+	p.server = p.newServer(p.serveHTTP)
+	p.server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		return context.WithValue(ctx, clientKey{}, conn)
 	}
+	// Not NewProxyHttpServer: its transport skips TLS verification, and its dialers obey HTTPS_PROXY.
+	p.engine = &goproxy.ProxyHttpServer{Logger: p.server.ErrorLog, KeepAcceptEncoding: true, NonproxyHandler: http.HandlerFunc(p.serveDirect)}
+	p.engine.Tr = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }} // it only reads the settings
 	p.engine.OnRequest().HandleConnectFunc(p.connect)
 	p.engine.OnRequest().DoFunc(p.forward)
-
-	p.server = &http.Server{
-		Handler:           http.HandlerFunc(p.serveHTTP),
-		MaxHeaderBytes:    MaxHeadBytes,
-		ReadHeaderTimeout: cmp.Or(config.HeadTimeout, HeadTimeout),
-		IdleTimeout:       idleTimeout,
-		ErrorLog:          quiet,
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, clientKey{}, conn)
-		},
-	}
 	return p
+}
+
+func (p *Proxy) newServer(handler http.HandlerFunc) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		MaxHeaderBytes:    MaxHeadBytes,
+		ReadHeaderTimeout: cmp.Or(p.HeadTimeout, HeadTimeout),
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          log.New(io.Discard, "", 0),
+	}
+}
+
+// connectionLimit is MaxConnections, unless this process may not open two files for each.
+func connectionLimit() int {
+	const others = 256
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil || files.Cur >= 2*MaxConnections+others {
+		return MaxConnections
+	}
+	return max(int(files.Cur)-others, 2) / 2
+}
+
+// Allow adds a rule, for the connections that come after.
+func (p *Proxy) Allow(rule string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	wider, err := p.filter.Load().withAllow(rule)
+	if err == nil {
+		p.filter.Store(wider)
+	}
+	return err
 }
 
 // Serve accepts connections from l in the background until Close, which closes l.
@@ -97,14 +135,18 @@ func (p *Proxy) Serve(l net.Listener) {
 	p.serving.Go(func() { _ = p.server.Serve(clientListener{l, p}) })
 }
 
-// Close ends every connection and waits for them.
+// Close ends every connection and waits for them. An error means that the log is incomplete.
 func (p *Proxy) Close() error {
 	p.cancel()
 	p.server.Close()
 	p.serving.Wait()
 	p.clients.Wait()
-	p.engine.Tr.CloseIdleConnections()
-	return nil
+	if made := p.transports.Load(); made != nil {
+		for _, transport := range []*http.Transport{made.plain, made.company, made.secret} {
+			transport.CloseIdleConnections()
+		}
+	}
+	return p.log.close()
 }
 
 func (p *Proxy) serveHTTP(w http.ResponseWriter, r *http.Request) {
@@ -132,29 +174,28 @@ func (p *Proxy) serveHTTP(w http.ResponseWriter, r *http.Request) {
 func (p *Proxy) authorize(client *clientConn, r *http.Request) bool {
 	if !client.authorized {
 		presented := r.Header.Get(AuthorizationHeader)
-		client.authorized = p.secret == "" || subtle.ConstantTimeCompare([]byte(presented), []byte("Bearer "+p.secret)) == 1
+		client.authorized = p.Secret == "" || subtle.ConstantTimeCompare([]byte(presented), []byte("Bearer "+p.Secret)) == 1
 	}
 	r.Header.Del(AuthorizationHeader)
 	return client.authorized
 }
 
-// serveDirect answers a request that is addressed to the proxy itself, as the relay's probe is.
-func serveDirect(w http.ResponseWriter, r *http.Request) {
-	if r.Method == http.MethodOptions {
-		w.WriteHeader(http.StatusNoContent)
-		return
+// explain turns a denial or an upstream error into the client's answer.
+func (p *Proxy) explain(err error) (status int, text string) {
+	decision, denied := errors.AsType[Decision](err)
+	if !denied {
+		return http.StatusBadGateway, "sbx: " + err.Error()
 	}
-	http.Error(w, "sbx: this is a proxy; send CONNECT or an absolute URL", http.StatusBadRequest)
+	text = "sbx: " + decision.Error()
+	if rule, ok := strings.CutPrefix(decision.Remedy, "--allow "); ok && p.RunID != "" {
+		text += ", or run on the host: sbx allow " + p.RunID + " " + rule
+	}
+	return http.StatusForbidden, text
 }
 
-// failure turns a denial or an upstream error into the client's answer.
 func (p *Proxy) failure(r *http.Request, err error) *http.Response {
-	status := http.StatusBadGateway
-	if decision, denied := errors.AsType[Decision](err); denied {
-		p.denials.add(decision)
-		status, err = http.StatusForbidden, decision
-	}
-	body := "sbx: " + err.Error() + "\n"
+	status, body := p.explain(err)
+	body += "\n"
 	return &http.Response{
 		StatusCode:    status,
 		ProtoMajor:    1,
@@ -181,6 +222,13 @@ func parseRequested(text string, defaultPort uint16) (Target, error) {
 }
 
 // checkClaim denies a Host header or TLS server name that names another host than target.
+func (p *Proxy) checkClaim(target Target, what, claimed string) error {
+	if p.filter.Load().forwardOf(target) != "" {
+		return nil
+	}
+	return checkClaim(target, what, claimed)
+}
+
 func checkClaim(target Target, what, claimed string) error {
 	if parsed, err := ParseTarget(claimed, target.Port); claimed == "" || err == nil && parsed.Host == target.Host {
 		return nil

@@ -61,6 +61,7 @@ func newBench(t *testing.T, config Config, answers ...string) *bench {
 		b.lookups++
 		return addrs, nil
 	}
+	config.Upstream.Remember = time.Nanosecond
 	config.Upstream.OwnAddresses = func() ([]netip.Addr, error) { return nil, nil }
 	config.Upstream.Dial = func(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
 		b.mu.Lock()
@@ -155,7 +156,7 @@ func TestSlowHead(t *testing.T) {
 
 func TestConnectionLimit(t *testing.T) {
 	b := newBench(t, Config{})
-	for range MaxConnections - 1 {
+	for range cap(b.proxy.slots) - 1 {
 		b.proxy.slots <- struct{}{}
 	}
 	b.expectStatus(b.send(connectA), 200)

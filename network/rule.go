@@ -3,6 +3,7 @@ package network
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net/netip"
 	"net/url"
 	"strings"
@@ -31,9 +32,9 @@ func ParseRule(text string) (Rule, error) {
 	text = strings.TrimSpace(text)
 	switch {
 	case text == "*":
-		return Rule{}, errors.New("a rule names a host; for every host use --network open")
+		return Rule{}, errors.New("a rule names a host; to find out which a command needs, use --learn")
 	case strings.HasPrefix(text, "@"):
-		return Rule{}, errors.New("there is no such preset; name the hosts")
+		return Rule{}, errors.New("a preset cannot stand here; name the hosts")
 	case strings.Contains(text, "://"):
 		return parseURLRule(text)
 	}
@@ -93,20 +94,41 @@ func wholeHostError(rule Rule) error {
 	return fmt.Errorf("a rule covers a whole host, not a path or user; write %s", rule)
 }
 
-// ruleSet finds a match in time that depends on the name, not on the number of rules.
-type ruleSet map[Rule]bool
-
-// match tries the rules for t's port, and those with no port if portless is set.
-func (s ruleSet) match(t Target, portless bool) (Rule, bool) {
-	candidate := Rule{Host: t.Host}
-	for more := true; more; candidate.Subdomains = true {
-		if candidate.Port = t.Port; s[candidate] {
-			return candidate, true
+func (r Rule) covers(t Target) bool {
+	for candidate := range candidates(t, false) {
+		if candidate == r {
+			return true
 		}
-		if candidate.Port = 0; portless && s[candidate] {
-			return candidate, true
-		}
-		_, candidate.Host, more = strings.Cut(candidate.Host, ".")
 	}
-	return Rule{}, false
+	return false
+}
+
+// candidates yields the rules that match t, the most specific first: those for its port, and those with no port if portless is set.
+func candidates(t Target, portless bool) iter.Seq[Rule] {
+	return func(yield func(Rule) bool) {
+		candidate := Rule{Host: t.Host}
+		for more := true; more; candidate.Subdomains = true {
+			if candidate.Port = t.Port; !yield(candidate) {
+				return
+			}
+			if candidate.Port = 0; portless && !yield(candidate) {
+				return
+			}
+			_, candidate.Host, more = strings.Cut(candidate.Host, ".")
+		}
+	}
+}
+
+// ruleSet holds each rule with what to call it. It finds a match in time that depends on the name, not on the number of rules.
+type ruleSet map[Rule]string
+
+func (s ruleSet) match(t Target, portless bool) (name string, found bool) {
+	if len(s) > 0 {
+		for candidate := range candidates(t, portless) {
+			if name, found = s[candidate]; found {
+				return name, true
+			}
+		}
+	}
+	return "", false
 }

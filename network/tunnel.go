@@ -3,6 +3,7 @@ package network
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -18,39 +19,78 @@ import (
 // connect judges a CONNECT request and dials its target. It always returns an
 // action, because goproxy accepts a CONNECT that no handler claims.
 func (p *Proxy) connect(requested string, ctx *goproxy.ProxyCtx) (*goproxy.ConnectAction, string) {
-	target, err := parseRequested(requested, 0)
-	var origin net.Conn
-	if err == nil {
-		origin, err = p.dial(ctx.Req.Context(), target)
-	}
+	way, err := p.open(ctx.Req.Context(), requested)
 	if err != nil {
 		ctx.Resp = p.failure(ctx.Req, err)
 		return goproxy.RejectConnect, requested
 	}
 	x := exchangeOf(ctx.Req)
-	x.origin = origin
-	carry := func(*http.Request, net.Conn, *goproxy.ProxyCtx) {
-		client := x.client.Conn
-		if _, err := io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
-			return
+	x.reply = way
+	return &goproxy.ConnectAction{Action: goproxy.ConnectHijack, Hijack: func(*http.Request, net.Conn, *goproxy.ProxyCtx) {
+		if _, err := io.WriteString(x.client.Conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
+			way.carry(x.client.Conn, x.hijacked)
 		}
-		t := tunnel{target, x.hijacked, origin}
-		Join(p.ctx, client, origin, func() error {
-			err := t.inspect()
-			if decision, denied := errors.AsType[Decision](err); denied {
-				p.denials.add(decision)
-			}
-			if err != nil {
-				return err
-			}
-			if _, err := io.CopyN(origin, t.client, int64(t.client.Buffered())); err != nil {
-				return err
-			}
-			_, err = io.Copy(origin, client) // between two bare sockets, the kernel does the copying
-			return err
-		})
+	}}, requested
+}
+
+// passage is a tunnel that has been allowed. It must be closed.
+type passage struct {
+	*visit
+	target Target
+	origin net.Conn // nil if the proxy reads the requests in it
+}
+
+// open judges a tunnel and dials its target.
+func (p *Proxy) open(ctx context.Context, requested string) (passage, error) {
+	target, err := parseRequested(requested, 0)
+	if err != nil {
+		return passage{}, p.refuse(err, "")
 	}
-	return &goproxy.ConnectAction{Action: goproxy.ConnectHijack, Hijack: carry}, requested
+	filter := p.filter.Load()
+	decision := filter.Judge(target)
+	way := passage{visit: p.visit(decision, ""), target: target}
+	if filter.ends(target) || target.Port == 80 && p.companyFor("http", target) != nil {
+		if _, err = p.vet(ctx, target, p.Company.Exists()); err == nil {
+			way.end(nil) // each request has a record of its own
+		}
+	} else {
+		way.origin, err = p.dial(ctx, target)
+	}
+	if err != nil {
+		way.end(err)
+	}
+	return way, err
+}
+
+func (way passage) Close() error {
+	if way.end(nil); way.origin != nil {
+		return way.origin.Close()
+	}
+	return nil
+}
+
+// carry returns when the tunnel has ended. reader has what the client sends.
+func (way passage) carry(client net.Conn, reader *bufio.Reader) {
+	p := way.proxy
+	if way.origin == nil {
+		p.terminator().serve(client, reader, way.target, p.filter.Load().ends(way.target))
+		return
+	}
+	Join(p.ctx, client, way.origin, &way.received, func() error {
+		t := tunnel{way.target, reader, counted{Writer: way.origin, total: &way.sent}}
+		if way.record.Rule != byForward {
+			if err := t.inspect(); errors.As(err, new(Decision)) {
+				way.end(err)
+				return err
+			} else if err != nil {
+				return err
+			}
+		}
+		if _, err := io.CopyN(t.origin, reader, int64(reader.Buffered())); err != nil {
+			return err
+		}
+		return Copy(way.origin, client, &way.sent)
+	})
 }
 
 // tunnel checks that what a client sends is meant for the host it asked for,

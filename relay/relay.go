@@ -5,6 +5,7 @@ package relay
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sbx/sbx/network"
@@ -29,13 +31,20 @@ type Relay struct {
 
 // Serve forwards l's connections until ctx is done, then closes them and l.
 func (r Relay) Serve(ctx context.Context, l net.Listener) {
+	Accept(ctx, l, func(client net.Conn) { r.forward(ctx, client) })
+}
+
+// Accept serves each of l's connections and closes it, until ctx is done and all have been served. It closes l.
+func Accept(ctx context.Context, l net.Listener, serve func(net.Conn)) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	context.AfterFunc(ctx, func() { l.Close() })
 	slots := make(chan struct{}, network.MaxConnections+1) // the one more gets the proxy's refusal
 	for ctx.Err() == nil {
 		client, err := l.Accept()
-		if err != nil {
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
 			time.Sleep(10 * time.Millisecond) // out of descriptors, until a connection ends
 			continue
 		}
@@ -43,7 +52,7 @@ func (r Relay) Serve(ctx context.Context, l net.Listener) {
 		wg.Go(func() {
 			defer func() { <-slots }()
 			defer client.Close()
-			r.forward(ctx, client)
+			serve(client)
 		})
 	}
 }
@@ -56,12 +65,12 @@ func (r Relay) forward(ctx context.Context, client net.Conn) {
 	if err != nil {
 		return
 	}
-	network.Join(ctx, client, proxy, func() error {
+	var total atomic.Int64
+	network.Join(ctx, client, proxy, &total, func() error {
 		if err := r.authorize(proxy, client); err != nil {
 			return err
 		}
-		_, err := io.Copy(proxy, client)
-		return err
+		return network.Copy(proxy, client, &total)
 	})
 }
 

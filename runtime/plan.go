@@ -86,3 +86,8 @@ const (
 func MaskOptions(user User) []string {
 	return []string{"ro", "noexec", "nosuid", "nodev", "mode=555", fmt.Sprint("uid=", user.UID), fmt.Sprint("gid=", user.GID)}
 }
+
+// Sysctls are a worker's. The guest's resolver and listeners, and the command's own servers, need low ports with no capability.
+func Sysctls() map[string]string {
+	return map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}
+}

@@ -45,6 +45,15 @@ func (e environ) fill(requested []string) (filled environ) {
 	return filled
 }
 
+// with returns e, settled, under the policy's own variables.
+func (e environ) with(own environ) environ {
+	ours, theirs := e.get(javaOptions), own.get(javaOptions)
+	if ours != "" && theirs != "" {
+		own = append(own, javaOptions+"="+ours+" "+theirs)
+	}
+	return slices.Concat(e, own).settled()
+}
+
 // settled returns each name once, in order.
 func (e environ) settled() environ {
 	last := map[string]string{}

@@ -41,7 +41,7 @@ const originDefault = "default"
 // Explain plans a run of program, which may be "", and creates nothing. It pulls
 // no image, so it lists none of an image's own variables.
 func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*Explanation, error) {
-	p, _, err := r.begin(ctx, runtime.NewRunID(), policy, program)
+	p, err := r.begin(ctx, runtime.NewRunID(), policy, program, true)
 	if err != nil {
 		return nil, err
 	}
@@ -61,18 +61,13 @@ func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*E
 	one := func(name string, value any) Item {
 		return Item{name, fmt.Sprint(value), cmp.Or(policy.Origins[Setting{Flag: "--" + name}], originDefault)}
 	}
-	e := &Explanation{Version: 1, Backend: r.Backend.Name(), Notices: b.notices(), Variables: p.explainVariables(b)}
+	e := &Explanation{Version: 1, Backend: r.Backend.Name(), Notices: p.notices(b), Variables: p.explainVariables(b)}
 	e.Process = []Item{one("image", p.image), one("runtime", cmp.Or(policy.Runtime, "the engine's")), one("user", fmt.Sprint(b.User.UID, ":", b.User.GID))}
 	for _, m := range b.Mounts {
 		e.Mounts = append(e.Mounts, Item{b.kindOf(m), m.Target, m.Origin})
 	}
 	e.Network = []Item{one("network", cmp.Or(policy.Network, Filtered)), one("egress", cmp.Or(p.egress, "none"))}
-	for i, rules := range [][]string{policy.Allow, policy.Deny, policy.Resolve, policy.AllowCIDR} {
-		name := []string{"allow", "deny", "resolve", "allow-cidr"}[i]
-		for _, rule := range rules {
-			e.Network = append(e.Network, Item{name, rule, policy.origin("--"+name, rule)})
-		}
-	}
+	e.Network = append(e.Network, p.explainNetwork()...)
 	limit := func(name string, set bool, value any) Item {
 		if !set {
 			value = "none"
@@ -84,6 +79,28 @@ func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*E
 		limit("cpus", policy.CPUs != 0, policy.CPUs), limit("timeout", policy.Timeout != 0, policy.Timeout),
 	}
 	return e, nil
+}
+
+func (p planning) explainNetwork() (items []Item) {
+	policy := p.policy
+	for i, rules := range [][]string{policy.Allow, policy.Deny, policy.Resolve, policy.AllowCIDR, policy.Forward, policy.Publish, policy.Secrets} {
+		name := []string{"allow", "deny", "resolve", "allow-cidr", "forward", "publish", "secret"}[i]
+		for _, rule := range rules {
+			items = append(items, Item{name, rule, policy.origin("--"+name, rule)})
+		}
+	}
+	for _, preset := range p.access.presets {
+		for _, host := range preset.Hosts {
+			items = append(items, Item{"allow", host.String(), preset.Name})
+		}
+		for _, secret := range preset.Secrets {
+			items = append(items, Item{"secret", "to read " + secret.Host.String() + secret.Path, preset.Name})
+		}
+	}
+	if p.access.Company.Exists() {
+		items = append(items, Item{"proxy", "a company's", "the host's environment"})
+	}
+	return slices.Compact(items)
 }
 
 func (b *blueprint) kindOf(m mounts.Mount) string {
@@ -112,6 +129,10 @@ func (p planning) explainVariables(b *blueprint) (items []Item) {
 	}
 	note(b.env, originDefault)
 	note(b.survey.Added.Env, "the workspace's files")
+	for _, preset := range p.access.presets {
+		note(preset.Env, preset.Name)
+	}
+	note(p.access.env, "the proxy")
 	note(p.host.env.inherited(), "the host's environment")
 	if p.egress != "" {
 		note(proxyEnv(netip.AddrPort{}), "the proxy")

@@ -106,6 +106,7 @@ func (r *Runner) GC(ctx context.Context) (removed []runtime.Resource, err error)
 	notes, resumeErr := store.Resume(ctx)
 	r.say(notes...)
 	store.Prune()
+	places.pruneLogs(0)
 	workspace.PruneSlots(places.projects(), removeScratch)
 	return removed, errors.Join(err, resumeErr)
 }
@@ -148,6 +149,9 @@ func (r *Runner) sweep() (finish func()) {
 	finishing, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
+		if places, err := FindFolders(r.Environ); err == nil {
+			places.pruneLogs(pruneInterval)
+		}
 		if crashed, _ := r.garbageAmong(nil); len(crashed) == 0 {
 			select {
 			case <-time.After(sweepDelay):

@@ -27,6 +27,7 @@ type planning struct {
 	engine  runtime.Engine
 	root    runtime.Image // unless the image is the host's
 	guest   images.Guest
+	access  *access
 	from    *workspace.Changes
 	slot    func() (string, error) // the folder for this run's writes to caches
 }
@@ -54,12 +55,17 @@ func (p planning) draw(ctx context.Context) (*blueprint, error) {
 	if request.Rules, request.Harmless, err = p.pathRules(); err != nil {
 		return nil, err
 	}
+	rules, grafts, files, env := p.access.additions(b.Scratch, request.HostImage)
+	request.Rules, request.Grafts = append(request.Rules, rules...), append(request.Grafts, grafts...)
 	if err := p.surveyWorkspace(ctx, b, request); err != nil {
 		return nil, err
 	}
 	request.Etc = etcFiles(h.account, b.User, request.HostImage, b.Network)
+	if b.Network == runtime.RelayNetwork {
+		request.EtcMounts = []string{"hosts", "resolv.conf"}
+	}
 
-	extras := b.survey.Added.Scratch
+	extras := slices.Concat(b.survey.Added.Scratch, files)
 	if request.HostImage {
 		image := p.surveyHostImage(request.Rules)
 		request.Rules = append(request.Rules, image.Rules...)
@@ -81,7 +87,7 @@ func (p planning) draw(ctx context.Context) (*blueprint, error) {
 	b.layout.Scratch = append(b.layout.Scratch, extras...)
 	b.Mounts = b.layout.Mounts
 	// An image knows which locales it has, so its own wins.
-	b.env = slices.Concat(h.env.inherited(), b.env, b.survey.Added.Env, []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
+	b.env = slices.Concat(h.env.inherited(), b.env, b.survey.Added.Env, env, []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
 	if b.upload {
 		return b, b.checkUpload()
 	}
@@ -112,14 +118,20 @@ func (p planning) surveyWorkspace(ctx context.Context, b *blueprint, request mou
 		}
 	}
 	for _, graft := range request.Grafts {
-		if graft.Kind == mounts.Provided {
+		if graft.MakesPoint {
 			b.folders = append(b.folders, graft.Source)
 		}
 	}
 	return nil
 }
 
-func (b *blueprint) notices() []string { return slices.Concat(b.layout.Notices, b.survey.Notices) }
+func (p planning) notices(b *blueprint) []string {
+	notices := slices.Concat(b.layout.Notices, b.survey.Notices, p.access.notices())
+	if p.policy.Learn {
+		notices = append(notices, "--learn is on: this run may reach any public host")
+	}
+	return notices
+}
 
 // process plans all but the files.
 func (p planning) process() runtime.Plan {
@@ -140,7 +152,7 @@ func (p planning) process() runtime.Plan {
 	}
 	overStdio := process(guest.Options{Remote: p.engine.Remote})
 	if plan.Guest = overStdio; p.linkSocket {
-		plan.Guest = process(guest.Options{Socket: filepath.Join(mounts.GuestDir, linkSocketName), Listen: p.egress == EgressSocket})
+		plan.Guest = process(guest.Options{Socket: filepath.Join(mounts.GuestDir, linkSocketName)})
 	}
 	switch {
 	case p.policy.Network == Open:
@@ -183,11 +195,15 @@ func etcFiles(outside account, inside runtime.User, hostImage bool, network runt
 		{Path: "passwd", Content: passwd + "nobody:x:65534:65534::/nonexistent:/bin/false\n"},
 		{Path: "group", Content: group + "nogroup:x:65534:\n"},
 	}
-	// On a network the engine mounts its own of these two, and the host image needs them as mount points.
+	resolver := "nameserver 127.0.0.1\n"
+	if network == runtime.RelayNetwork {
+		resolver += "options use-vc\n" // TCP, as there is no UDP
+	}
+	// On an open network the engine mounts its own of these two, and the host image needs them as mount points.
 	if hostImage || network != runtime.OpenNetwork {
 		files = append(files,
 			mounts.Entry{Path: "hosts", Content: "127.0.0.1 localhost " + runtime.Hostname + "\n::1 localhost\n"},
-			mounts.Entry{Path: "resolv.conf", Content: "nameserver 127.0.0.1\n"})
+			mounts.Entry{Path: "resolv.conf", Content: resolver})
 	}
 	if hostImage {
 		files = append(files,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/network"
+	"github.com/sbx/sbx/presets"
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/workspace"
 )
@@ -47,10 +48,14 @@ type Policy struct {
 
 	Caches []string // toolchains whose caches are shown; see workspace.CacheNames
 
-	Allow     []string // host, *.domain or host:port; none means no network
+	Allow     []string // host, *.domain, host:port or @preset; none means no network
 	Deny      []string // wins over Allow
 	Resolve   []string // NAME=ADDRESS: pins a name and admits the address
 	AllowCIDR []string // private ranges that an allowed host may resolve into
+	Secrets   []string // NAME[=env:OTHER|file:PATH|cmd:COMMAND]@HOST: the command gets a placeholder, which only that host gets the value for
+	Forward   []string // PORT[=ADDRESS:PORT]: a service of the host's, on the sandbox's loopback
+	Publish   []string // [HOSTPORT:]PORT: the reverse
+	Learn     bool     // allow every public host, and report which were needed
 	Network   Network
 	Egress    Egress
 
@@ -115,9 +120,14 @@ const (
 	EgressLink   Egress = "link"   // the guest carries them over its link
 )
 
+const maxEach = 256
+
+func (p Policy) reaches() bool { return len(p.Allow)+len(p.Secrets)+len(p.Forward) > 0 || p.Learn }
+
 // check is Validate, and also compiles the network rules.
 func (p Policy) check() (*network.Filter, error) {
-	rules := network.Rules{Allow: p.Allow, Deny: p.Deny, Resolve: p.Resolve, AllowCIDR: p.AllowCIDR}
+	hosts := func(rules []string) []string { return slices.DeleteFunc(slices.Clone(rules), presets.Is) }
+	rules := network.Rules{Allow: hosts(p.Allow), Deny: hosts(p.Deny), Resolve: p.Resolve, AllowCIDR: p.AllowCIDR, Forward: p.Forward, Learn: p.Learn}
 	filter, err := rules.Compile()
 	errs := []error{
 		err,
@@ -130,8 +140,22 @@ func (p Policy) check() (*network.Filter, error) {
 			errs = append(errs, fmt.Errorf(format, args...))
 		}
 	}
-	require(p.Network != Open || len(p.Allow)+len(p.Deny)+len(p.Resolve)+len(p.AllowCIDR) == 0,
-		"--network open filters nothing, so --allow, --deny, --resolve and --allow-cidr would be ignored; drop one or the other")
+	require(p.Network != Open || !p.reaches() && len(p.Deny)+len(p.Resolve)+len(p.AllowCIDR) == 0,
+		"--network open filters nothing, so --allow, --deny, --resolve, --allow-cidr, --secret, --forward and --learn would be ignored; drop one or the other")
+	for _, rule := range slices.Concat(p.Allow, p.Deny) {
+		if presets.Is(rule) {
+			errs = append(errs, presets.Check(rule))
+		}
+	}
+	for _, text := range p.Secrets {
+		_, err := parseSecret(text)
+		errs = append(errs, err)
+	}
+	for _, text := range p.Publish {
+		_, _, err := parsePublish(text)
+		errs = append(errs, err)
+	}
+	require(max(len(p.Secrets), len(p.Forward), len(p.Publish)) <= maxEach, "a policy can have up to %d each of --secret, --forward and --publish", maxEach)
 	require(p.Timeout >= 0, "--timeout %s is negative; give a time such as 90s or 10m", p.Timeout)
 	require(p.Memory == 0 || p.Memory >= MinMemory, "--memory of %d bytes is too little; give at least %dm", p.Memory, MinMemory>>20)
 	require(p.CPUs == 0 || p.CPUs >= MinCPUs && p.CPUs < 1<<16, "--cpus %v is out of range; give a number from %v to the engine's CPU count", p.CPUs, MinCPUs)
@@ -170,7 +194,7 @@ func (p Policy) Unsupported(backend string, engine runtime.Engine) error {
 	}{
 		{runtime.NamedImages, p.Image != "" && p.Image != images.HostRef},
 		{runtime.OpenNet, p.Network == Open},
-		{runtime.RelayEgress, p.Egress == EgressRelay && len(p.Allow) > 0},
+		{runtime.RelayEgress, p.Egress == EgressRelay && p.reaches()},
 		{runtime.MemoryLimit, p.Memory != 0},
 		{runtime.CPULimit, p.CPUs != 0},
 		{runtime.OCIRuntimes, p.Runtime != ""},

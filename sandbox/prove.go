@@ -26,16 +26,15 @@ const (
 )
 
 // prove has the guest check the boundary from inside, and checks the guest's view of the scratch folder.
-func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts, tunnel bool) (link.Reply, error) {
+func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts) error {
 	bootID, err := runtime.BootID()
 	if err != nil {
-		return link.Reply{}, err
+		return err
 	}
 	setup := &link.Setup{
 		BootID:   bootID,
 		Sentinel: link.Sentinel{From: filepath.Join(mounts.GuestDir, sentinelName), To: filepath.Join(mounts.HomeDir, sentinelName)},
 		Pids:     b.Limits.Pids,
-		Tunnel:   tunnel,
 		Interfaces: map[runtime.Network]link.Interfaces{
 			runtime.RelayNetwork: link.OneIPv4Interface, runtime.OpenNetwork: link.AnyInterfaces,
 		}[b.Network],
@@ -45,7 +44,7 @@ func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts, 
 		expected := link.Mount{Target: m.Target, ReadOnly: m.ReadOnly, Mask: m.Source == "", Uploaded: b.upload, Overlay: m.LayerDir != ""}
 		if !expected.Mask && !expected.Uploaded {
 			if err := identify(&expected, m, files); err != nil {
-				return link.Reply{}, err
+				return err
 			}
 		}
 		setup.Mounts, sources[m.Target] = append(setup.Mounts, expected), m.Source
@@ -58,15 +57,15 @@ func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts, 
 
 	reply, err := ask(ctx, s.session, link.Request{Setup: setup})
 	if err != nil {
-		return reply, err
+		return err
 	}
 	if source, ok := sources[reply.Unseen]; ok {
-		return reply, &runtime.UnseenError{Path: cmp.Or(source, reply.Unseen)}
+		return &runtime.UnseenError{Path: cmp.Or(source, reply.Unseen)}
 	}
 	if !b.upload && !takeSentinel(filepath.Join(b.Scratch, mounts.ScratchHome), b.RunID) {
-		return reply, &runtime.UnseenError{Path: b.Scratch}
+		return &runtime.UnseenError{Path: b.Scratch}
 	}
-	return reply, nil
+	return nil
 }
 
 // identify tells the guest how to know a mount's source.

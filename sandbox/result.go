@@ -43,6 +43,7 @@ type Result struct {
 
 	Denied         []network.Denial `json:"denied"`
 	DeniedUnlisted int              `json:"denied_unlisted,omitempty"` // requests past network.MaxDenials targets
+	Learned        []string         `json:"learned,omitzero"`          // with Policy.Learn, the allow list that would have served
 	LimitsHit      []string         `json:"limits_hit,omitempty"`      // "pids", "memory"
 	Hidden         []string         `json:"hidden,omitempty"`          // the .env files that were masked
 	Changes        int              `json:"changes,omitempty"`         // how many an overlay run has stored

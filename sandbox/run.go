@@ -68,6 +68,9 @@ func (r *Runner) run(ctx context.Context, runID string, policy Policy, command C
 	if s.proxy != nil {
 		denied, unlisted := s.proxy.Denials()
 		result.Denied, result.DeniedUnlisted = append(result.Denied, denied...), unlisted
+		if policy.Learn {
+			result.Learned = append([]string{}, s.proxy.Learned()...)
+		}
 	}
 	if result.Outcome == Exited && result.ExitCode != 0 {
 		if screened := s.plan.layout.Screened; len(screened) > 0 {
@@ -107,22 +110,26 @@ func interruptible(ctx context.Context, signals <-chan os.Signal) (_ context.Con
 }
 
 // begin checks a policy against the engine, and picks the first approach.
-func (r *Runner) begin(ctx context.Context, runID string, policy Policy, program string) (p planning, _ *network.Filter, _ error) {
+func (r *Runner) begin(ctx context.Context, runID string, policy Policy, program string, dryRun bool) (p planning, _ error) {
 	filter, err := policy.check()
 	if err := errors.Join(err, r.check()); err != nil {
-		return p, nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
+		return p, runtime.Errorf(runtime.ErrInvalid, "%w", err)
 	}
 	p = planning{runID: runID, policy: policy, command: program}
-	if p.approach, err = firstApproach(policy, filter); err != nil {
-		return p, nil, err
-	}
 	if p.from, err = r.openFrom(policy); err != nil {
-		return p, nil, err
+		return p, err
 	}
 	if p.engine, err = r.Backend.Probe(ctx); err != nil {
-		return p, nil, err
+		return p, err
 	}
-	return p, filter, policy.Unsupported(r.Backend.Name(), p.engine)
+	if err := policy.Unsupported(r.Backend.Name(), p.engine); err != nil {
+		return p, err
+	}
+	if p.access, err = r.gatherAccess(ctx, policy, filter, dryRun); err != nil {
+		return p, err
+	}
+	p.approach, err = firstApproach(policy, filter)
+	return p, err
 }
 
 // open returns a proven sandbox, trying one approach after another.
@@ -130,7 +137,7 @@ func (r *Runner) open(ctx context.Context, runID string, policy Policy, command 
 	if err := command.check(); err != nil {
 		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
 	}
-	p, filter, err := r.begin(ctx, runID, policy, command.Args[0])
+	p, err := r.begin(ctx, runID, policy, command.Args[0], false)
 	if err != nil {
 		return nil, err
 	}
@@ -143,14 +150,14 @@ func (r *Runner) open(ctx context.Context, runID string, policy Policy, command 
 			return nil, errors.Join(err, s.close())
 		}
 		if first {
-			if r.say(b.notices()...); command.Terminal != nil {
+			if r.say(p.notices(b)...); command.Terminal != nil {
 				r.say(b.survey.HiddenNote()...)
 			}
 		}
 		if policy.Network == Open {
 			s.egress = string(Open)
 		}
-		if err = s.start(ctx, p, b, filter); err == nil {
+		if err = s.start(ctx, p, b); err == nil {
 			return s, nil
 		}
 		s.hurry = ctx.Err() != nil

@@ -3,12 +3,12 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -37,10 +37,13 @@ type sandbox struct {
 	outcome  workspace.Outcome // known after close
 	session  *link.Session
 	instance runtime.Instance
-	proxy    *network.Proxy // nil when nothing is allowed
+	proxy    *network.Proxy // nil on an open network
 	egress   string
 	dir      string
 	env      environ
+
+	open    context.Context // done when the sandbox closes
+	serving sync.WaitGroup  // what runs until then
 
 	breached context.Context // done, with the cause, once the boundary no longer holds
 	breach   context.CancelCauseFunc
@@ -51,7 +54,7 @@ type sandbox struct {
 }
 
 // start builds the sandbox of a blueprint. The caller closes s, even after an error.
-func (s *sandbox) start(ctx context.Context, p planning, b *blueprint, filter *network.Filter) (err error) {
+func (s *sandbox) start(ctx context.Context, p planning, b *blueprint) (err error) {
 	s.breached, s.breach = context.WithCancelCause(context.Background())
 	s.dir, s.plan = p.host.workspace, b
 	s.undo.push(s.remove)
@@ -79,14 +82,14 @@ func (s *sandbox) start(ctx context.Context, p planning, b *blueprint, filter *n
 
 	guestCtx, cancel := context.WithTimeout(ctx, guestTimeout)
 	defer cancel()
-	proxy, err := s.connect(guestCtx, socket, p, b, filter)
+	proxy, err := s.connect(guestCtx, socket, p)
 	if errors.Is(err, errNoGuest) && ctx.Err() == nil {
 		return runtime.Errorf(runtime.ErrUnavailable, "%w: %s", errNoGuest, s.inquest().Detail)
 	}
 	if s.env = b.env; proxy.IsValid() {
 		s.env = append(s.env, proxyEnv(proxy)...)
 	}
-	s.env = append(s.env, p.host.env.fill(p.policy.Env)...).settled()
+	s.env = s.env.with(p.host.env.fill(p.policy.Env))
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return err
 	}
@@ -128,45 +131,41 @@ func (s *sandbox) claimSlot(project string) (string, error) {
 }
 
 // connect opens the link, proves the boundary and starts egress. It returns the proxy's address inside, if any.
-func (s *sandbox) connect(ctx context.Context, socket *link.Socket, p planning, b *blueprint, filter *network.Filter) (proxy netip.AddrPort, err error) {
+func (s *sandbox) connect(ctx context.Context, socket *link.Socket, p planning) (proxy netip.AddrPort, err error) {
 	conn, remote := s.instance.Link, p.engine.Remote
-	var inside *net.TCPListener
+	var handover *link.Handover
 	if socket != nil {
-		if conn, inside, err = s.accept(ctx, socket); err != nil {
+		if conn, handover, err = s.accept(ctx, socket); err != nil {
 			return proxy, errNoGuest
 		}
-		if remote = false; inside != nil {
-			s.undo.pushClose(inside)
-		}
+		remote = false
+		s.undo.pushClose(handover)
 	}
 	if s.session, err = link.Host(conn, remote); err != nil {
 		return proxy, err
 	}
 	s.undo.pushClose(s.session)
-	reply, err := s.prove(ctx, b, p.host.files, p.egress == EgressLink)
-	if err != nil {
+	if err := s.prove(ctx, s.plan, p.host.files); err != nil {
 		return proxy, err
 	}
-
-	switch p.egress {
-	case EgressSocket:
-		if inside == nil {
-			return proxy, errNoGuest
-		}
-		s.startProxy(filter, "").Serve(inside)
-		return inside.Addr().(*net.TCPAddr).AddrPort(), nil
-	case EgressLink:
-		s.startProxy(filter, "").Serve(link.Tunnels(s.session))
-		return reply.Proxy, nil
-	case EgressRelay:
-		return s.startRelay(ctx, filter, p.engine.Remote)
-	default:
-		return proxy, nil
+	if proxy, err = s.startEgress(ctx, p, handover); err != nil {
+		return proxy, err
 	}
+	s.startServing()
+	s.startControl()
+	for _, ports := range p.policy.Publish {
+		address, err := s.publish(ports)
+		if err != nil {
+			return proxy, err
+		} else if hostPort, port, _ := parsePublish(ports); hostPort == 0 {
+			s.runner.say(fmt.Sprintf("port %d is published at %s", port, address))
+		}
+	}
+	return proxy, nil
 }
 
 // accept waits for the guest to connect, or to end without having done so.
-func (s *sandbox) accept(ctx context.Context, socket *link.Socket) (io.ReadWriteCloser, *net.TCPListener, error) {
+func (s *sandbox) accept(ctx context.Context, socket *link.Socket) (io.ReadWriteCloser, *link.Handover, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	watching := make(chan struct{})
 	go func() {
@@ -178,10 +177,10 @@ func (s *sandbox) accept(ctx context.Context, socket *link.Socket) (io.ReadWrite
 		case <-ctx.Done():
 		}
 	}()
-	conn, listener, err := socket.Accept(ctx)
+	conn, handover, err := socket.AcceptGuest(ctx)
 	cancel()
 	<-watching
-	return conn, listener, err
+	return conn, handover, err
 }
 
 func (s *sandbox) inquest() runtime.Ending {
@@ -191,39 +190,3 @@ func (s *sandbox) inquest() runtime.Ending {
 	ending.Detail = cmp.Or(ending.Detail, "the engine gives no reason")
 	return ending
 }
-
-func (s *sandbox) startProxy(filter *network.Filter, secret string) *network.Proxy {
-	s.proxy = network.NewProxy(network.Config{Filter: filter, Secret: secret})
-	s.undo.pushClose(s.proxy)
-	return s.proxy
-}
-
-// startRelay returns once the relay listens and has a working way to the proxy.
-func (s *sandbox) startRelay(ctx context.Context, filter *network.Filter, remote bool) (netip.AddrPort, error) {
-	relay := s.instance.Relay
-	session, err := link.Host(relay.Link, remote)
-	if err != nil {
-		return netip.AddrPort{}, err
-	}
-	request := &link.Relay{Listen: relay.Inside, Secret: rand.Text(), Pids: runtime.RelayPids}
-	proxy := s.startProxy(filter, request.Secret)
-	proxy.Serve(link.Tunnels(session))
-	if relay.Gateway.IsValid() {
-		// This fails if the engine is on another machine, and then tunnels ride the relay's link.
-		if listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(relay.Gateway, 0))); err == nil {
-			request.Proxy = listener.Addr().(*net.TCPAddr).AddrPort()
-			proxy.Serve(listener)
-		}
-	}
-	reply, err := ask(ctx, session, link.Request{Relay: request})
-	if errors.Is(err, errNoGuest) {
-		err = runtime.Errorf(runtime.ErrUnavailable, "the relay did not start; try --egress link")
-	}
-	go func() { // ends when the proxy closes the session
-		<-session.CloseChan()
-		s.breach(errRelayLost)
-	}()
-	return reply.Proxy, err
-}
-
-var errRelayLost = runtime.Errorf(runtime.ErrUnavailable, "the run was ended because its relay stopped")

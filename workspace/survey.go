@@ -73,6 +73,11 @@ func NewSurvey(ctx context.Context, facts *mounts.Facts, request Request) (*Surv
 			}
 		}
 	}
+	for _, path := range facts.KernelMounts() {
+		if _, inside := mounts.Relative(path, s.Path); inside {
+			s.hidden[path] = true
+		}
+	}
 	slices.Sort(s.shown)
 	s.shown = slices.Compact(s.shown)
 	tops, envFiles, err := s.scan()

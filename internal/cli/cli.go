@@ -39,7 +39,7 @@ func Main(guest sandbox.Guest, args []string) int {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(a.runCommand(), a.planCommand(), diffCommand(), applyCommand(), discardCommand(),
-		initCommand(), trustCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
+		logCommand(), allowCommand(), publishCommand(), initCommand(), trustCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
 	if err := root.Execute(); err != nil {
 		say("%v", err)
 		return sandbox.ExitFailed

@@ -22,9 +22,9 @@ func initCommand() *cobra.Command {
 		Example: "  sbx init\n  sbx init --with-image",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			starter, err := sources.Init(func(program string) bool {
+			starter, err := sources.Init(withImage || goruntime.GOOS != "linux", func(program string) bool {
 				_, err := exec.LookPath(program)
-				return err == nil && goruntime.GOOS == "linux" && !withImage
+				return err == nil
 			})
 			if err == nil {
 				say("wrote and trusted %s, for %s", starter.Path, cmp.Or(strings.Join(starter.Projects, " and "), "no known kind of project"))

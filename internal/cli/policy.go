@@ -17,6 +17,9 @@ func policyFlags(cmd *cobra.Command, sources *config.Sources) {
 	flags := cmd.Flags()
 	for _, key := range config.Keys() {
 		flags.VarP(settingFlag{key, &sources.Flags}, key.Flag(), key.Short, key.Help)
+		if key.Switch {
+			flags.Lookup(key.Flag()).NoOptDefVal = "true"
+		}
 		if key.Choices != nil {
 			completeWith(cmd, key.Flag(), key.Choices...)
 		}
@@ -60,7 +63,13 @@ func (f settingFlag) Set(text string) error {
 }
 
 func (settingFlag) String() string { return "" }
-func (settingFlag) Type() string   { return "value" }
+
+func (f settingFlag) Type() string {
+	if f.key.Switch {
+		return "bool" // which the help text shows with no value
+	}
+	return "value"
+}
 
 // loadAsking loads the configuration. If the workspace's file needs trust and there is a terminal, it asks for it.
 func loadAsking(ctx context.Context, sources config.Sources) (config.Config, error) {

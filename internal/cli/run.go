@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"os"
 	"os/signal"
 	"slices"
@@ -97,6 +99,10 @@ func report(result sandbox.Result, policy sandbox.Policy) {
 	}
 	if more > 0 {
 		say("denied %d more requests; see --result", more)
+	}
+	if result.Learned != nil {
+		list, _ := json.Marshal(result.Learned)
+		say("this list would have served; check it, and put it in %s:\nallow = %s", config.FileName, bytes.ReplaceAll(list, []byte(`","`), []byte(`", "`)))
 	}
 	if slices.Contains(result.LimitsHit, "pids") {
 		say("the sandbox reached its limit of %d processes and threads; raise it with --pids", cmp.Or(policy.Pids, sandbox.DefaultPids))

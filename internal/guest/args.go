@@ -16,16 +16,12 @@ const marker = "__guest"
 // Options tells a guest how to reach the host.
 type Options struct {
 	Socket string // the link's path in the sandbox; "" for stdin and stdout
-	Listen bool   // hand the host a loopback listener over Socket
 	Remote bool   // give up a silent link
 }
 
 // Args returns the arguments that start a guest with these options.
 func (o Options) Args() []string {
 	args := []string{marker, "socket=" + o.Socket}
-	if o.Listen {
-		args = append(args, "listen")
-	}
 	if o.Remote {
 		args = append(args, "remote")
 	}
@@ -42,7 +38,6 @@ func Main(args []string) {
 	}
 	err := run(Options{
 		Socket: strings.TrimPrefix(args[2], "socket="),
-		Listen: slices.Contains(args[3:], "listen"),
 		Remote: slices.Contains(args[3:], "remote"),
 	})
 	if err != nil {

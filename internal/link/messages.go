@@ -5,10 +5,12 @@ import "net/netip"
 // Request opens a conversation. Exactly one of the fields after Version is set.
 type Request struct {
 	Version int
-	Setup   *Setup `json:",omitempty"`
-	Relay   *Relay `json:",omitempty"`
-	Exec    *Exec  `json:",omitempty"`
-	Fetch   string `json:",omitempty"` // a Tracked folder's Target; the answer is an archive of its changes
+	Setup   *Setup  `json:",omitempty"`
+	Relay   *Relay  `json:",omitempty"`
+	Egress  *Egress `json:",omitempty"`
+	Exec    *Exec   `json:",omitempty"`
+	Dial    uint16  `json:",omitempty"` // a port on the sandbox's loopback; the stream becomes a Tunnel to it
+	Fetch   string  `json:",omitempty"` // a Tracked folder's Target; the answer is an archive of its changes
 }
 
 // Setup asks a worker to prove its boundary. No command starts before it has.
@@ -18,7 +20,6 @@ type Setup struct {
 	Sentinel   Sentinel
 	Interfaces Interfaces
 	Pids       int64
-	Tunnel     bool // carry proxy connections over the link
 	Tracked    []Tracked
 }
 
@@ -56,6 +57,15 @@ const (
 	AnyInterfaces
 )
 
+// Egress opens a worker's ways to the proxy. Unless it says otherwise, they are Tunnels.
+type Egress struct {
+	Relay    netip.AddrPort // go through the relay
+	HandOver bool           // give the host the listeners themselves
+	Listen   bool           // for the clients that speak to a proxy too
+	Forwards []uint16
+	Names    []string // to look up now
+}
+
 // Relay turns the guest into the relay.
 type Relay struct {
 	Listen netip.Prefix   // its address on the internal network, with that network's size
@@ -64,11 +74,12 @@ type Relay struct {
 	Pids   int64
 }
 
-// Reply answers Setup and Relay.
+// Reply answers Setup, Egress and Relay.
 type Reply struct {
-	Error  string         `json:",omitempty"`
-	Unseen string         `json:",omitempty"` // the Target of a mount that is not the host's
-	Proxy  netip.AddrPort // where commands find the proxy, if the guest listens for them
+	Error     string         `json:",omitempty"`
+	Unseen    string         `json:",omitempty"` // the Target of a mount that is not the host's
+	Proxy     netip.AddrPort // where commands find the proxy, if the guest listens for them
+	Addresses []netip.Addr   `json:",omitempty"` // of Egress.Names
 }
 
 // Exec starts a command. Its text is bytes, which JSON carries unchanged.

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/hashicorp/yamux"
 )
 
 // OpenTunnel opens a connection to the proxy over the link.
@@ -20,6 +18,9 @@ func OpenTunnel(s *Session) (net.Conn, error) {
 	}
 	return newTunnel(stream), nil
 }
+
+// Tunnel turns a stream into a connection that can be half closed.
+func Tunnel(stream net.Conn) net.Conn { return newTunnel(stream) }
 
 // Tunnels returns the connections that the guest opens. Closing it closes s.
 func Tunnels(s *Session) net.Listener { return tunnelListener{s} }
@@ -39,12 +40,12 @@ func (l tunnelListener) Accept() (net.Conn, error) {
 // end of the stream means that the peer is gone.
 type tunnel struct {
 	net.Conn // the reading end of a pipe, for its deadlines
-	stream   *yamux.Stream
+	stream   net.Conn
 	peerGone atomic.Bool
 	writing  sync.Mutex
 }
 
-func newTunnel(stream *yamux.Stream) *tunnel {
+func newTunnel(stream net.Conn) *tunnel {
 	readEnd, writeEnd := net.Pipe()
 	t := &tunnel{Conn: readEnd, stream: stream}
 	go t.receive(writeEnd) // ends with the stream, and so with the session

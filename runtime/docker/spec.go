@@ -103,6 +103,7 @@ func (s spec) isolateDNS() {
 func workerSpec(plan *runtime.Plan, found *daemon) (spec, error) {
 	s := hardened(plan, found, "", plan.Image, plan.Guest, plan.User, plan.Limits.Pids)
 	s.HostConfig.Memory, s.HostConfig.MemorySwap = plan.Limits.Memory, plan.Limits.Memory
+	s.HostConfig.Sysctls = runtime.Sysctls()
 	s.HostConfig.NanoCPUs = int64(plan.Limits.CPUs * 1e9)
 	if !plan.LinkSocket {
 		s.attachable()

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"strings"
 	"unsafe"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -43,6 +44,10 @@ func compile(plan *runtime.Plan, spec *specs.Spec, groups []cgroup, asRoot bool)
 	s.add("enter a cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	s.add("set the host name", unix.SYS_SETHOSTNAME, spec.Hostname, len(spec.Hostname))
 	s.raiseLoopback()
+	for name, value := range spec.Linux.Sysctl {
+		s.open("set "+name, "/proc/sys/"+strings.ReplaceAll(name, ".", "/"), unix.O_WRONLY).feedNext = true
+		s.add("set "+name, unix.SYS_WRITE, 0, value, len(value))
+	}
 	s.add("wait for the id maps", unix.SYS_READ, channelFD, new(byte), 1)
 	s.buildRoot(plan, spec, groups)
 	s.becomeUser(spec.Process, asRoot)
@@ -62,10 +67,6 @@ func (s *script) raiseLoopback() {
 	request.SetUint16(unix.IFF_UP)
 	s.add("set up loopback", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0).feedNext = true
 	s.add("set up loopback", unix.SYS_IOCTL, 0, unix.SIOCSIFFLAGS, request)
-	// As under Docker, a server needs no capability for port 80.
-	port := s.open("open low ports", "/proc/sys/net/ipv4/ip_unprivileged_port_start", unix.O_WRONLY)
-	port.feedNext, port.mayFail = true, true
-	s.add("open low ports", unix.SYS_WRITE, 0, "0", 1).mayFail = true
 }
 
 func (s *script) becomeUser(process *specs.Process, asRoot bool) {

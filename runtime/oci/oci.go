@@ -33,6 +33,7 @@ func Spec(plan *runtime.Plan) *specs.Spec {
 			CgroupsPath: "/sbx/" + plan.RunID,
 			Resources:   resources(plan.Limits),
 			Seccomp:     plan.Seccomp,
+			Sysctl:      runtime.Sysctls(),
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}, {Type: specs.IPCNamespace},
 				{Type: specs.UTSNamespace}, {Type: specs.NetworkNamespace}, {Type: specs.CgroupNamespace},

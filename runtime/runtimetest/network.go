@@ -75,7 +75,9 @@ func (w *World) tryToLeave(flags ...string) (reached string, heard, asked bool) 
 	name := strings.ToLower(rand.Text()) + ".test"
 	r.Send(fmt.Sprintf("set -f; probe dial %s & probe datagrams leak %s & probe lookup %s 127.0.0.1 127.0.0.11 %s; wait\n",
 		strings.Join(tcp, " "), strings.Join(udp, " "), name, w.Network.Far))
-	reached = w.Clean(r.Finish())
+	o := r.Finish()
+	w.Ended(o, "exited", 0)
+	reached = strings.TrimSpace(o.Stdout)
 
 	w.Must(datagrams.SetReadDeadline(time.Now().Add(50 * time.Millisecond)))
 	_, _, err = datagrams.ReadFrom(make([]byte, 16))

@@ -63,6 +63,10 @@ func startOrigin(t *testing.T, target Target) *origin {
 		case <-r.Context().Done():
 		}
 	})
+	routes.HandleFunc("/mirror", func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Mirror", r.Header.Get("Authorization"))
+		_ = r.Header.Write(w)
+	})
 	routes.Handle("/echo", websocket.Handler(func(conn *websocket.Conn) { _, _ = io.Copy(conn, conn) }))
 	server := &http.Server{Handler: routes, TLSConfig: &tls.Config{Certificates: []tls.Certificate{pair}}, ErrorLog: log.New(io.Discard, "", 0)}
 	t.Cleanup(func() { server.Close() })
@@ -101,7 +105,7 @@ func (o *origin) header(path string) http.Header {
 }
 
 // SelfSigned returns a certificate for servers and clients that is its own authority, also as PEM.
-func SelfSigned(t *testing.T, names ...string) (tls.Certificate, string) {
+func SelfSigned(t testing.TB, names ...string) (tls.Certificate, string) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -11,6 +11,7 @@ package runtimetest
 import (
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 )
@@ -110,7 +111,7 @@ func Run(t *testing.T, target Target) {
 	t.Run("policy", func(t *testing.T) { run(t, policyCases) })
 	t.Run("network", func(t *testing.T) { run(t, networkCases) })
 	for _, transport := range target.Features.Transports {
-		t.Run("egress/"+transport, func(t *testing.T) { run(t, egressCases, "--egress", transport) })
+		t.Run("egress/"+transport, func(t *testing.T) { run(t, slices.Concat(egressCases, reachCases), "--egress", transport) })
 	}
 	// One at a time, since any run's sweep would collect another case's orphans.
 	for _, c := range crashCases {

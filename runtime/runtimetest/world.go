@@ -18,7 +18,7 @@ import (
 
 // World is one test's own machine: a fake home, a workspace and an environment with nothing else in it.
 type World struct {
-	*testing.T
+	testing.TB
 	Target
 	Root, Home, Workspace string
 	Env                   []string // later entries win
@@ -28,10 +28,10 @@ type World struct {
 }
 
 // NewWorld returns a world that checks, when the test ends, that no run left scratch behind.
-func NewWorld(t *testing.T, target Target) *World {
+func NewWorld(t testing.TB, target Target) *World {
 	t.Helper()
 	root, err := os.MkdirTemp(target.Dir, "case")
-	w := &World{T: t, Target: target, Root: root, Home: root + "/home", Workspace: root + "/work"}
+	w := &World{TB: t, Target: target, Root: root, Home: root + "/home", Workspace: root + "/work"}
 	w.Must(err)
 	w.Must(os.Chmod(root, 0o755))
 	w.own(root)

@@ -18,7 +18,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -41,21 +40,8 @@ var ErrNoProgram = errors.New("git is not on PATH; install it")
 
 // Find searches environ's PATH and the usual place, passing over the folders where a command could have put a git of its own.
 func Find(environ, writable []string) Program {
-	planted := func(path string) bool {
-		return slices.ContainsFunc(writable, func(dir string) bool { return mounts.Within(path, dir) })
-	}
 	p := Program{environ: environ}
-	facts := mounts.NewFacts()
-	for _, dir := range append(filepath.SplitList(p.getenv("PATH")), "/usr/bin") {
-		if !filepath.IsAbs(dir) {
-			continue
-		}
-		found := facts.Resolve(filepath.Join(dir, "git"))
-		if found.Exists() && found.Mode().IsRegular() && found.Mode()&0o111 != 0 && !slices.ContainsFunc(append(found.Links, found.Real), planted) {
-			p.path = filepath.Join(dir, "git")
-			break
-		}
-	}
+	p.path, _ = mounts.NewFacts().FindProgram("git", p.getenv("PATH")+":/usr/bin", writable)
 	return p
 }
 

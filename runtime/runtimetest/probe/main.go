@@ -19,6 +19,7 @@ var commands = map[string]func(args []string) error{
 	"lookup":    lookup,
 	"pipe":      pipe,
 	"loopback":  loopback,
+	"load":      load,
 	"flood":     flood,
 }
 

@@ -86,8 +86,9 @@ func lookup(args []string) error {
 	return nil
 }
 
-func dialProxy() (*net.TCPConn, error) {
-	conn, err := net.Dial("tcp", strings.TrimPrefix(os.Getenv("http_proxy"), "http://"))
+// dialProxy connects to the proxy, unless another address is given.
+func dialProxy(instead ...string) (*net.TCPConn, error) {
+	conn, err := net.Dial("tcp", append(instead, strings.TrimPrefix(os.Getenv("http_proxy"), "http://"))[0])
 	if err != nil {
 		return nil, err
 	}
@@ -95,8 +96,8 @@ func dialProxy() (*net.TCPConn, error) {
 }
 
 // pipe joins stdin and stdout to the proxy, so that a test can speak any protocol from inside.
-func pipe([]string) error {
-	conn, err := dialProxy()
+func pipe(args []string) error {
+	conn, err := dialProxy(args...)
 	if err != nil {
 		return err
 	}

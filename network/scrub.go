@@ -1,0 +1,99 @@
+package network
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// scrubber blanks some texts out. The stars that it leaves keep every length right.
+type scrubber [][]byte
+
+func (s scrubber) with(texts ...string) scrubber {
+	s = slices.Clip(s)
+	for _, text := range texts {
+		if text != "" && !slices.ContainsFunc(s, func(known []byte) bool { return string(known) == text }) {
+			s = append(s, []byte(text))
+		}
+	}
+	return s
+}
+
+// blank finds the texts in source and overwrites those places in target, a copy of it.
+func (s scrubber) blank(target, source []byte) {
+	for _, text := range s {
+		for at, done := 0, 0; ; at++ {
+			i := bytes.Index(source[at:], text)
+			if i < 0 {
+				break
+			}
+			for at, done = at+i, max(done, at+i); done < at+len(text); done++ {
+				target[done] = '*'
+			}
+		}
+	}
+}
+
+func (s scrubber) text(text string) string {
+	if !slices.ContainsFunc(s, func(secret []byte) bool { return strings.Contains(text, string(secret)) }) {
+		return text
+	}
+	blanked := []byte(text)
+	s.blank(blanked, []byte(text))
+	return string(blanked)
+}
+
+func (s scrubber) header(header http.Header) {
+	for _, values := range header {
+		for i := range values {
+			values[i] = s.text(values[i])
+		}
+	}
+}
+
+// undecided returns how many of data's last bytes could be the start of a text.
+func (s scrubber) undecided(data []byte) (n int) {
+	for _, text := range s {
+		for tail := data[max(len(data)-len(text)+1, 0):]; len(tail) > n; tail = tail[1:] {
+			if tail[0] == text[0] && bytes.HasPrefix(text, tail) {
+				n = len(tail)
+			}
+		}
+	}
+	return n
+}
+
+// scrubbed is a stream without its scrubber's texts, however they are split between reads.
+// It holds back only what could be the start of one, so events arrive as they happen.
+type scrubbed struct {
+	scrubber
+	source io.Reader
+	eager  int // a possible start of up to this many bytes is not waited on; only the rest is blanked
+
+	raw, clean  []byte // the same bytes, as they came and as they go
+	sent, ready int    // offsets in them
+	err         error
+}
+
+func (s *scrubbed) Read(p []byte) (int, error) {
+	for s.sent == s.ready && s.err == nil && len(p) > 0 {
+		decided := len(s.raw) - s.undecided(s.raw)
+		s.raw, s.clean, s.sent = slices.Delete(s.raw, 0, decided), slices.Delete(s.clean, 0, decided), s.sent-decided
+		var n int
+		n, s.err = s.source.Read(p)
+		s.raw, s.clean = append(s.raw, p[:n]...), append(s.clean, p[:n]...)
+		s.blank(s.clean, s.raw)
+		if s.ready = len(s.raw); s.err != io.EOF { //nolint:errorlint // a Reader's own end
+			if held := s.undecided(s.raw); held > s.eager {
+				s.ready = max(s.sent, s.ready-held)
+			}
+		}
+	}
+	n := copy(p, s.clean[s.sent:s.ready])
+	if s.sent += n; s.sent < s.ready {
+		return n, nil
+	}
+	return n, s.err
+}

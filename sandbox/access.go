@@ -1,0 +1,131 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/network"
+	"github.com/sbx/sbx/presets"
+	"github.com/sbx/sbx/runtime"
+)
+
+// access is a policy's network with its presets and secrets looked up.
+type access struct {
+	network.Config
+	presets []*presets.Preset
+	env     environ  // placeholders, and where the certificates are
+	hide    []string // files that secrets came from
+	trust   *trust   // nil if the sandbox's own certificates will do
+}
+
+// gatherAccess reads the operator's configuration. With dryRun it fetches no --secret and writes nothing.
+func (r *Runner) gatherAccess(ctx context.Context, policy Policy, filter *network.Filter, dryRun bool) (_ *access, err error) {
+	a, env := &access{Config: network.Config{Filter: filter}}, environ(r.Environ)
+	places, err := FindFolders(env)
+	if err != nil {
+		return nil, err
+	}
+	workspace, err := places.Workspace(policy.Workspace)
+	if err != nil {
+		return nil, err
+	}
+	facts := mounts.NewFacts()
+	operator := presets.Operator{
+		Environ: env, Home: facts.Resolve(places.Home).Real, Writable: []string{workspace}, Cache: filepath.Join(places.Cache, "presets"), DryRun: dryRun,
+	}
+	for _, path := range policy.Write {
+		operator.Writable = append(operator.Writable, facts.Resolve(places.expand(path, workspace)).Real)
+	}
+	err = errors.Join(
+		a.addPresets(ctx, operator, policy),
+		a.addSecrets(ctx, secretSources{places, workspace, env, r.notices(), dryRun}, policy),
+		filter.CheckRequestRules())
+	// A run that allows nothing yet must not fail for the sake of a proxy that it may never use.
+	var companyErr error
+	if a.Company, companyErr = network.CompanyFromEnv(env.get); companyErr != nil && filter.AllowsAny() {
+		err = errors.Join(err, companyErr)
+	}
+	if err == nil && filter.AllowsAny() {
+		err = a.addTrust(env)
+	}
+	if err != nil {
+		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
+	}
+	return a, nil
+}
+
+func (a *access) addPresets(ctx context.Context, operator presets.Operator, policy Policy) error {
+	for i, name := range slices.Concat(policy.Allow, policy.Deny) {
+		allowed := i < len(policy.Allow)
+		if !presets.Is(name) || allowed && slices.ContainsFunc(a.presets, func(p *presets.Preset) bool { return strings.EqualFold(p.Name, name) }) {
+			continue
+		}
+		preset, err := operator.Load(ctx, name)
+		if err != nil {
+			return err
+		}
+		for _, host := range preset.Hosts {
+			if allowed {
+				a.Filter.AllowFor(preset.Name, host.Rule, host.Mirror)
+			} else {
+				a.Filter.DenyFor(preset.Name, host.Rule)
+			}
+		}
+		if allowed {
+			a.presets, a.hide = append(a.presets, preset), append(a.hide, preset.Hide...)
+			for _, secret := range preset.Secrets {
+				a.addSecret(secret)
+			}
+		}
+	}
+	return nil
+}
+
+func (a *access) addSecret(secret network.Secret) {
+	a.Secrets = append(a.Secrets, secret)
+	a.Filter.AddSecretHost(secret.Host)
+}
+
+// additions returns what the network adds to a sandbox's files and variables.
+func (a *access) additions(scratch string, hostImage bool) (rules []mounts.Rule, grafts []mounts.Graft, entries []mounts.Entry, env environ) {
+	for _, path := range a.hide {
+		rules = append(rules, mounts.Rule{Path: path, Access: mounts.Hide, Origin: "a secret's file", Optional: true})
+	}
+	for _, preset := range a.presets {
+		setups := []presets.Setup{preset.Setup}
+		if hostImage {
+			setups = append(setups, preset.HostImage)
+		}
+		for _, setup := range setups {
+			env = append(env, setup.Env...)
+			for _, path := range setup.Read {
+				rules = append(rules, mounts.Rule{Path: path, Access: mounts.Read, Origin: preset.Name, Optional: true})
+			}
+			for _, path := range slices.Sorted(maps.Keys(setup.Files)) {
+				name, inHome := mounts.Relative(path, mounts.HomeDir)
+				if name = filepath.Join(mounts.ScratchHome, name); !inHome {
+					name = fmt.Sprint("preset", len(grafts))
+					grafts = append(grafts, mounts.Graft{Kind: mounts.Provided, Target: path, Source: filepath.Join(scratch, name), ReadOnly: true, IsFile: true, Origin: preset.Name})
+				}
+				entries = append(entries, mounts.Entry{Path: name, Content: setup.Files[path]})
+			}
+		}
+	}
+	if a.trust != nil {
+		entries = append(entries, a.trust.files...)
+	}
+	return rules, grafts, entries, append(env, a.env...)
+}
+
+func (a *access) notices() (notices []string) {
+	for _, preset := range a.presets {
+		notices = append(notices, preset.Notices...)
+	}
+	return notices
+}

@@ -1,0 +1,139 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/sbx/sbx/images"
+	"github.com/sbx/sbx/internal/link"
+	"github.com/sbx/sbx/network"
+	"github.com/sbx/sbx/runtime"
+)
+
+const (
+	// maxListeners bounds what a guest can hand over.
+	maxListeners = 8192
+	// maxListedNames bounds the hosts that get a line in /etc/hosts.
+	maxListedNames = 256
+)
+
+// startEgress starts the proxy and the sandbox's ways to it, and returns its address inside, if it has one. Even with
+// nothing allowed there is a resolver, so that a denial explains itself and `sbx allow` can lift it.
+func (s *sandbox) startEgress(ctx context.Context, p planning, handover *link.Handover) (proxy netip.AddrPort, err error) {
+	log, err := p.host.createLog(p.runID)
+	if err != nil {
+		return proxy, runtime.Errorf(runtime.ErrUnavailable, "cannot start the run's record: %w; free some space, or point XDG_STATE_HOME elsewhere", err)
+	}
+	s.undo.pushClose(log)
+	if p.policy.Network == Open {
+		return proxy, nil
+	}
+	config := p.access.Config
+	if config.Log, config.RunID = log, p.runID; p.egress == EgressRelay {
+		config.Secret = rand.Text()
+	}
+	s.proxy = network.NewProxy(config)
+	s.undo.push(func() error {
+		if err := s.proxy.Close(); err != nil {
+			return fmt.Errorf("the record of the run's connections is incomplete: %w", err)
+		}
+		return nil
+	})
+
+	request := &link.Egress{Listen: p.egress == EgressSocket || p.egress == EgressLink, Forwards: config.Filter.Forwards()}
+	if p.egress == EgressRelay {
+		if request.Relay, err = s.startRelay(ctx, p.engine.Remote); err != nil {
+			return proxy, err
+		}
+		if p.image != images.HostRef { // whose C library may look names up only by UDP
+			request.Names = config.Filter.Names(maxListedNames)
+		}
+	} else if s.proxy.Serve(link.Tunnels(s.session)); handover != nil && p.egress != EgressLink {
+		request.HandOver = true
+		s.takeListeners(handover)
+	}
+	reply, err := ask(ctx, s.session, link.Request{Egress: request})
+	if err == nil && len(reply.Addresses) == len(request.Names) && !p.upload {
+		err = s.listNames(request.Names, reply.Addresses)
+	}
+	if request.Relay.IsValid() {
+		return request.Relay, err
+	}
+	return reply.Proxy, err
+}
+
+func (s *sandbox) takeListeners(handover *link.Handover) {
+	var taking sync.WaitGroup
+	taking.Go(func() {
+		defer handover.Close()
+		for range maxListeners {
+			if target, listener, err := handover.Receive(); err != nil {
+				return
+			} else if target == "" {
+				s.proxy.Serve(listener)
+			} else {
+				s.proxy.ServeTarget(listener, target)
+			}
+		}
+	})
+	s.undo.push(func() error {
+		handover.Close()
+		taking.Wait()
+		return nil
+	})
+}
+
+// listNames adds to the sandbox's /etc/hosts.
+func (s *sandbox) listNames(names []string, addrs []netip.Addr) error {
+	var lines []byte
+	for i, addr := range addrs {
+		if addr.IsLoopback() {
+			lines = fmt.Appendln(lines, addr.WithZone(""), names[i])
+		}
+	}
+	if lines == nil {
+		return nil
+	}
+	hosts, err := os.OpenFile(filepath.Join(s.plan.Scratch, "etc/hosts"), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = hosts.Write(lines)
+	return errors.Join(err, hosts.Close())
+}
+
+// startRelay returns once the relay listens and has a working way to the proxy.
+func (s *sandbox) startRelay(ctx context.Context, remote bool) (netip.AddrPort, error) {
+	relay := s.instance.Relay
+	session, err := link.Host(relay.Link, remote)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	request := &link.Relay{Listen: relay.Inside, Secret: s.proxy.Secret, Pids: runtime.RelayPids}
+	s.proxy.Serve(link.Tunnels(session))
+	if relay.Gateway.IsValid() {
+		// This fails if the engine is on another machine, and then tunnels ride the relay's link.
+		if listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(relay.Gateway, 0))); err == nil {
+			request.Proxy = listener.Addr().(*net.TCPAddr).AddrPort()
+			s.proxy.Serve(listener)
+		}
+	}
+	reply, err := ask(ctx, session, link.Request{Relay: request})
+	if errors.Is(err, errNoGuest) {
+		err = runtime.Errorf(runtime.ErrUnavailable, "the relay did not start; try --egress link")
+	}
+	go func() { // ends when the proxy closes the session
+		<-session.CloseChan()
+		s.breach(errRelayLost)
+	}()
+	return reply.Proxy, err
+}
+
+var errRelayLost = runtime.Errorf(runtime.ErrUnavailable, "the run was ended because its relay stopped")
