@@ -3,6 +3,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env env "PATH=$$PATH")
 TOOLS := $(CURDIR)/.tools
 LINT := $(TOOLS)/golangci-lint
 LINT_VERSION := v2.15.0
+ACTIONLINT := $(TOOLS)/actionlint
 
 TEST_PACKAGES := busybox-static curl debootstrap gcc git git-lfs iproute2 iptables libc6-dev musl podman rootlesskit slirp4netns uidmap
 # Real clients, and the servers that they need.
@@ -29,13 +30,19 @@ test: deps lint
 quick:
 	go test -short ./...
 
-lint: $(LINT)
+lint: $(LINT) $(ACTIONLINT)
 	go build ./...
 	go vet -tags engine ./...
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sbx
 	GOARCH=arm64 go build -o /dev/null ./cmd/sbx
 	GOOS=windows go build -o /dev/null ./cmd/sbx
 	$(LINT) run
+	@# actionlint checks an action through a workflow that uses it from the same repository.
+	root=$$(mktemp -d) && trap 'rm -rf "$$root"' EXIT && mkdir -p "$$root/.git" "$$root/.github/workflows" && cp action.yml "$$root" && \
+	sed 's|uses: seed-.*|uses: ./|' docs/examples/github.yml >"$$root/.github/workflows/gates.yml" && cd "$$root" && $(ACTIONLINT)
+
+$(ACTIONLINT):
+	GOBIN=$(TOOLS) go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 
 $(LINT):
 	GOBIN=$(TOOLS) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

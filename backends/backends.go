@@ -13,7 +13,6 @@ import (
 	"github.com/sbx/sbx/runtime/containerd"
 	"github.com/sbx/sbx/runtime/docker"
 	"github.com/sbx/sbx/runtime/native"
-	"github.com/sbx/sbx/sandbox"
 )
 
 // Auto is the name that leaves the choice to sbx.
@@ -97,9 +96,14 @@ func (getenv Settings) Each(ctx context.Context, name string, use func(Backend, 
 	return errors.Join(silent...)
 }
 
+// Demands is a sandbox.Policy, or a set of gates.
+type Demands interface {
+	Unsupported(backend string, engine runtime.Engine) error
+}
+
 // Choose calls use with the first candidate that answers and can do all that
 // policy asks. It never goes past an engine that the user chose.
-func (getenv Settings) Choose(ctx context.Context, name string, policy sandbox.Policy, use func(Backend)) error {
+func (getenv Settings) Choose(ctx context.Context, name string, policy Demands, use func(Backend)) error {
 	var unfit error
 	err := getenv.Each(ctx, name, func(backend Backend, engine runtime.Engine) bool {
 		lack := policy.Unsupported(backend.Name(), engine)

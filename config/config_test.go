@@ -20,7 +20,7 @@ import (
 const sample = "version = 1\n# a comment\nallow = [\n  \"a.test\",\n  'b.test',\n]\nhide = \"keys\"\ntimeout = 90\ncpus = 1.5\n"
 
 func TestParseReadsAFileHoweverItWasSaved(t *testing.T) {
-	want := []Setting{{"allow", "a.test", "f:3"}, {"allow", "b.test", "f:3"}, {"hide", "keys", "f:7"}, {"timeout", "90", "f:8"}, {"cpus", "1.5", "f:9"}}
+	want := []Setting{{Key: "allow", Value: "a.test", Origin: "f:3"}, {Key: "allow", Value: "b.test", Origin: "f:3"}, {Key: "hide", Value: "keys", Origin: "f:7"}, {Key: "timeout", Value: "90", Origin: "f:8"}, {Key: "cpus", Value: "1.5", Origin: "f:9"}}
 	crlf := strings.ReplaceAll(sample, "\n", "\r\n")
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	for _, text := range []string{sample, crlf, "\ufeff" + crlf, utf16, strings.TrimSpace(sample)} {
@@ -137,7 +137,7 @@ func TestTrustCoversNoMoreThanWasShown(t *testing.T) {
 func TestPrecedence(t *testing.T) {
 	s, write := newSources(t, "timeout = '10m'\npids = 100\ncpus = 4\ndeny = ['user.test']\nbackend = 'native'")
 	write("timeout = '5m'\ncpus = 3\ndeny = ['project.test']")
-	s.Flags = []Setting{{"cpus", "8", "--cpus"}, {"deny", "flag.test", "--deny"}}
+	s.Flags = []Setting{{Key: "cpus", Value: "8", Origin: "--cpus"}, {Key: "deny", Value: "flag.test", Origin: "--deny"}}
 	c, err := s.Load(t.Context())
 	got := []any{err, c.Backend, c.Policy.Pids, c.Policy.Timeout, c.Policy.CPUs, c.Policy.Deny}
 	if diff := cmp.Diff([]any{nil, "native", int64(100), 5 * time.Minute, 8.0, []string{"user.test", "project.test", "flag.test"}}, got); diff != "" {
@@ -150,20 +150,33 @@ func TestSchema(t *testing.T) {
 	properties := map[string]any{versionKey: map[string]any{"const": FileVersion, "description": "the format's version"}}
 	for _, key := range Keys() {
 		property := map[string]any{"description": strings.ReplaceAll(key.Help, "`", ""), "type": "string", "enum": key.Choices}
-		if key.Switch {
+		switch {
+		case key.Switch:
 			property["type"] = "boolean"
-		} else if key.List && key.Number {
+		case key.List && key.Number:
 			property["type"], property["items"] = []string{"array", "string", "number"}, map[string]any{"type": []string{"string", "number"}}
-		} else if key.List {
+		case key.List:
 			property["type"], property["items"] = []string{"array", "string"}, map[string]any{"type": "string", "enum": key.Choices}
 			delete(property, "enum")
-		} else if key.Number {
+		case key.Number:
 			property["type"] = []string{"string", "number"}
 		}
 		properties[key.Name] = property
 	}
+	closed := json.RawMessage(`{"not": {"$comment": "no other key is valid"}}`)
+	inGate := map[string]any{}
+	for _, key := range Keys() {
+		inGate[key.Name] = map[string]any{"$ref": "#/properties/" + key.Name}
+	}
+	delete(inGate, "backend")
+	for _, key := range gateKeys {
+		inGate[key.name] = map[string]any{"description": key.help, "type": []string{"array", "string"}, "items": map[string]any{"type": "string"}}
+	}
+	properties[gatesKey] = map[string]any{"description": "checks for sbx gate, by name", "type": "object", "additionalProperties": map[string]any{
+		"type": "object", "required": []string{runKey}, "properties": inGate, "additionalProperties": closed,
+	}}
 	golden.Check(t, "../docs/sbx.schema.json", map[string]any{
 		"$schema": "http://json-schema.org/draft-07/schema#", "title": FileName, "type": "object",
-		"properties": properties, "additionalProperties": json.RawMessage(`{"not": {"$comment": "no other key is valid"}}`),
+		"properties": properties, "additionalProperties": closed,
 	})
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx/sbx/gates"
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/sandbox"
 	"github.com/sbx/sbx/workspace"
@@ -23,16 +24,24 @@ import (
 type Config struct {
 	Policy  sandbox.Policy
 	Backend string
+	Gates   gates.Set
+	Base    string // the commit of Sources.PolicyRef
 }
 
 // Setting is one value of one key. A list in a file is a Setting for each item.
 type Setting struct {
 	Key, Value string
 	Origin     string // a flag, or a file and line
+	Gate       string // "" for the policy of the whole
 }
 
 // String returns the setting as printable text, without its origin.
-func (s Setting) String() string { return fmt.Sprintf("%s = %q", s.Key, s.Value) }
+func (s Setting) String() string {
+	if s.Gate != "" {
+		return fmt.Sprintf("gates.%s.%s = %q", s.Gate, s.Key, s.Value)
+	}
+	return fmt.Sprintf("%s = %q", s.Key, s.Value)
+}
 
 // Key is something that a flag and a file can both set.
 type Key struct {
@@ -146,7 +155,7 @@ func (c *Config) Apply(settings ...Setting) error {
 	for _, s := range settings {
 		key, known := FindKey(s.Key)
 		if !known {
-			return invalid("%s: %w", s.Origin, unknownKey(s.Key))
+			return invalid("%s: %w", s.Origin, unknownKey(s.Key, false))
 		}
 		if s.Value == "" && key.Choices != nil { // a script's unset variable must not mean the loosest choice
 			return invalid("%s: %s is empty; choose one of %v", s.Origin, s.Key, key.Choices)

@@ -47,18 +47,18 @@ func (s Sources) Load(ctx context.Context) (Config, error) {
 	}
 	var refErr, fileErr error
 	var operators []Setting
+	c := Config{Policy: sandbox.Policy{Workspace: places.workspace}}
 	if s.PolicyRef != "" {
-		project, refErr = s.readRevision(ctx, places.workspace)
+		c.Base, project, refErr = s.readRevision(ctx, places.workspace)
 	}
 	if s.PolicyFile != "" {
 		operators, fileErr = readFile(s.PolicyFile)
 		path, _ := filepath.Abs(s.PolicyFile)
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() { // or the command could widen the next run
-			operators = append(operators, Setting{"protect", path, "--policy"})
+			operators = append(operators, Setting{Key: "protect", Value: path, Origin: "--policy"})
 		}
 	}
-	c := Config{Policy: sandbox.Policy{Workspace: places.workspace}}
-	err = c.Apply(slices.Concat(user, project, operators, s.Flags)...)
+	err = c.applyWithGates(slices.Concat(user, project, operators), s.Flags)
 	return c, cmp.Or(refErr, fileErr, err)
 }
 
@@ -100,6 +100,9 @@ func (s Sources) locate() (p places, user []Setting, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
+	if i := slices.IndexFunc(user, func(s Setting) bool { return s.Gate != "" }); i >= 0 {
+		return p, nil, invalid("%s: gates belong to a project; move them to its %s", user[i].Origin, FileName)
+	}
 	// A variable is more particular than the user's file.
 	if slices.ContainsFunc(s.Environ, func(v string) bool { return strings.HasPrefix(v, "SBX_BACKEND=") && v != "SBX_BACKEND=" }) {
 		user = slices.DeleteFunc(user, func(s Setting) bool { return s.Key == "backend" })
@@ -127,25 +130,30 @@ func readWorkspaceFile(workspace string) ([]Setting, error) {
 	return fromRepository(Parse(FileName, file))
 }
 
-func (s Sources) readRevision(ctx context.Context, workspace string) ([]Setting, error) {
-	name := s.PolicyRef + ":" + FileName
-	show := git.Find(s.Environ, []string{workspace}).Command(ctx, workspace, "cat-file", "blob", "--end-of-options", s.PolicyRef+":./"+FileName)
+// readRevision looks the revision up once, so that the policy and the gates' base are of one commit.
+func (s Sources) readRevision(ctx context.Context, workspace string) (commit string, _ []Setting, _ error) {
+	name, program := s.PolicyRef+":"+FileName, git.Find(s.Environ, []string{workspace})
+	unreadable := func(why any) error {
+		return invalid("cannot read %s; fetch that revision, or name one that has the file: %v", name, why)
+	}
+	commit, err := program.Commit(ctx, workspace, s.PolicyRef)
+	if err != nil {
+		return "", nil, unreadable(err)
+	}
+	show := program.Command(ctx, workspace, "cat-file", "blob", commit+":./"+FileName)
 	var complaint bytes.Buffer
 	show.Stderr = &complaint
 	content, err := show.StdoutPipe()
-	if err == nil {
-		err = show.Start()
-	}
-	if err != nil {
-		return nil, invalid("--policy-ref needs git: %w", err)
+	if err = cmp.Or(err, show.Start()); err != nil {
+		return "", nil, unreadable(err)
 	}
 	settings, err := fromRepository(Parse(name, content))
 	content.Close()
 	if gitErr := show.Wait(); gitErr != nil && err == nil {
 		words, _, _ := strings.Cut(strings.TrimSpace(complaint.String()), "\n")
-		return nil, invalid("cannot read %s; fetch that revision, or name one that has the file: %s", name, words)
+		err = unreadable(words)
 	}
-	return settings, err
+	return commit, settings, err
 }
 
 // fromRepository refuses the keys that no repository may set, trusted or not.

@@ -40,7 +40,7 @@ func (s Sources) SaveAllow(rule string) error {
 		return err
 	} else if !before.Trusted() { // the command may have written it
 		return before
-	} else if slices.ContainsFunc(before.settings, func(s Setting) bool { return s.Key == "allow" && s.Value == rule }) {
+	} else if slices.ContainsFunc(before.settings, func(s Setting) bool { return s.Key == "allow" && s.Gate == "" && s.Value == rule }) {
 		return nil
 	}
 	text := withAllow(decode(raw), rule)

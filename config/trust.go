@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -58,10 +59,26 @@ func (p places) judge(user, settings []Setting) (*Request, error) {
 	if err := c.Apply(user...); err != nil {
 		return nil, err
 	}
-	for _, s := range r.settings {
+	whole, names, own := splitGates(settings)
+	err := r.sort(&c, whole)
+	for _, name := range names {
+		gate := c.forGate()
+		err = cmp.Or(err, r.sort(&gate, own[name]))
+	}
+	return r, err
+}
+
+func (r *Request) sort(c *Config, settings []Setting) error {
+	for _, s := range settings {
+		if key, forGates := findGateKey(s.Key); forGates {
+			if key.name == "oracle" {
+				r.Widening = append(r.Widening, s)
+			}
+			continue
+		}
 		before := c.Policy
 		if err := c.Apply(s); err != nil {
-			return nil, err
+			return err
 		}
 		if key, _ := FindKey(s.Key); key.tightens != nil && key.tightens(before, c.Policy) {
 			r.Tightening = append(r.Tightening, s)
@@ -69,7 +86,7 @@ func (p places) judge(user, settings []Setting) (*Request, error) {
 			r.Widening = append(r.Widening, s)
 		}
 	}
-	return r, nil
+	return nil
 }
 
 func (r *Request) record() record {

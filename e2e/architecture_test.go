@@ -16,7 +16,7 @@ var layers = [][]string{
 	{"e2e", "e2e/testbed", "e2e/fixtures"},
 	{"cmd/sbx"},
 	{"internal/cli", "internal/doctor"},
-	{"backends", "config"},
+	{"backends", "config", "gates"},
 	{"sandbox"},
 	{"runtime/docker", "runtime/containerd", "runtime/native"},
 	{"runtime", "runtime/oci", "internal/golden", "runtime/runtimetest", "runtime/runtimetest/probe"},

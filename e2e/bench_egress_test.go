@@ -61,6 +61,7 @@ func BenchmarkEgress(b *testing.B) {
 	t.sh(`cp "$1" probe; echo "$2" >ca.pem; for n in 10 10000; do { echo 'allow = ['; seq -f '"h%g.example.test",' $n; echo ']'; } >$n.toml; done
 		echo '{"network": {"allowedDomains": ["open.test"], "deniedDomains": []}, "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}' >srt.json`,
 		bed.Bin("probe"), s.ca)
+	t.sh("echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets") // of the testbed's own namespace, whose ports would run out
 	squid := t.startSquid()
 	loaded := func(name, under, work string) contestant {
 		return contestant{name: name, measure: func() time.Duration {

@@ -58,7 +58,8 @@ func TestEgress(t *testing.T) {
 			const script = "curl -s https://open.test/hello; curl -s --noproxy '*' https://api.test; curl -s https://private.test; curl -s https://no.test; curl -s a.test:81 >/dev/null; :"
 			o := w.Sh(script, "--learn", "--deny", "no.test", "--allow", "unused.test")
 			w.Contains(o.Stderr, "may reach any public host", `allow = ["api.test", "open.test"]`, "private address")
-			w.Write("../policy", o.Stderr[strings.Index(o.Stderr, "allow = "):])
+			_, list, _ := strings.Cut(o.Stderr, "sbx: allow")
+			w.Write("../policy", "allow"+list)
 			w.Equal("with that list", w.Sh(script, "--policy", "../policy").Stdout, "hello\n")
 		},
 		"a run with no network can be given some, and the rule saved": func(w *world) {

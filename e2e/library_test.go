@@ -52,7 +52,7 @@ func library(w *runtimetest.World, d *testbed.Docker) {
 	examples := exec.Command("go", "test", "-tags", "engine", "-count", "1", "-run", "^Example", "-v",
 		"-exec", "env -i "+strings.Join(w.Env, " "), "../sandbox")
 	out, _ := examples.CombinedOutput()
-	w.Contains(string(out), "--- PASS: ExampleRunner_Run ", "\nok")
+	w.Contains(string(out), "--- PASS: ExampleRunner_Run ", "--- PASS: ExampleRunner_Create ", "\nok")
 }
 
 // realGoProject runs the tests of one of sbx's dependencies, with this machine's Go and no network.

@@ -31,7 +31,7 @@ func (l clientListener) Accept() (net.Conn, error) {
 			_ = conn.SetDeadline(time.Now().Add(time.Second))
 			fmt.Fprintf(conn, "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\n\r\nsbx: a sandbox can hold at most %d connections\n", cap(l.proxy.slots))
 			conn.Close()
-			_ = l.proxy.refuse(Decision{Target: Target{Host: "a connection"}, Reason: fmt.Sprintf("a sandbox can hold at most %d", cap(l.proxy.slots))}, "")
+			_ = l.proxy.refuse(Decision{Target: Target{Host: "a connection"}, Reason: fmt.Sprintf("a sandbox can hold at most %d", cap(l.proxy.slots))})
 		}
 	}
 }

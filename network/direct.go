@@ -28,7 +28,7 @@ func (p *Proxy) serveDirect(w http.ResponseWriter, r *http.Request) {
 				fmt.Fprintln(w, port)
 			}
 		} else if w.WriteHeader(http.StatusForbidden); !r.URL.Query().Has("quiet") {
-			_ = p.refuse(decision, "")
+			_ = p.refuse(decision)
 		}
 	default:
 		http.Error(w, "sbx: this is a proxy; send CONNECT or an absolute URL", http.StatusBadRequest)

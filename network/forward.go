@@ -17,7 +17,7 @@ func (p *Proxy) forward(r *http.Request, ctx *goproxy.ProxyCtx) (*http.Request, 
 	x := exchangeOf(r)
 	target, err := parseRequested(r.URL.Host, schemePorts[r.URL.Scheme])
 	if err != nil {
-		return r, p.failure(r, p.refuse(err, ""))
+		return r, p.failure(r, p.refuse(err))
 	}
 	goproxy.RemoveProxyHeaders(ctx, r)
 	resp, err := p.send(r, target, x.hostHeader, false)

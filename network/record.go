@@ -146,9 +146,9 @@ func (v *visit) write(open bool, err error) {
 }
 
 // refuse records a denial that came before anything was reached, and returns it.
-func (p *Proxy) refuse(err error, request string) error {
+func (p *Proxy) refuse(err error) error {
 	decision, _ := errors.AsType[Decision](err)
-	p.visit(decision, request).end(err)
+	p.visit(decision, "").end(err)
 	return err
 }
 

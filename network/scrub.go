@@ -97,3 +97,60 @@ func (s *scrubbed) Read(p []byte) (int, error) {
 	}
 	return n, s.err
 }
+
+// Redactor blanks some values out, in every spelling that the proxy knows. Its zero value changes nothing.
+type Redactor struct{ texts scrubber }
+
+// NewRedactor passes over values that are shorter than MinSecretLength.
+func NewRedactor(values ...string) (r Redactor) {
+	for _, value := range values {
+		if len(value) >= MinSecretLength {
+			r.texts = r.texts.with(spellings(value)...).with(strings.ToLower(value)) // as in a host's name
+		}
+	}
+	return r
+}
+
+// Text redacts a text.
+func (r Redactor) Text(text string) string { return r.texts.text(text) }
+
+// Error redacts an error's text, and keeps its class.
+func (r Redactor) Error(err error) error { return redactedError{r.Text(err.Error()), err} }
+
+type redactedError struct {
+	text  string
+	cause error
+}
+
+func (e redactedError) Error() string { return e.text }
+func (e redactedError) Unwrap() error { return e.cause }
+
+// Reader redacts a stream, however the values are split between reads.
+func (r Redactor) Reader(source io.Reader) io.Reader {
+	if r.texts == nil {
+		return source
+	}
+	return &scrubbed{scrubber: r.texts, source: source}
+}
+
+// Writer is the same for writes. Closing it passes on what was held back.
+func (r Redactor) Writer(to io.Writer) io.WriteCloser {
+	reader, writer := io.Pipe()
+	w := &redactingWriter{writer, make(chan error, 1)}
+	go func() {
+		_, err := io.Copy(to, r.Reader(reader))
+		reader.CloseWithError(err)
+		w.done <- err
+	}()
+	return w
+}
+
+type redactingWriter struct {
+	*io.PipeWriter
+	done chan error
+}
+
+func (w *redactingWriter) Close() error {
+	w.PipeWriter.Close()
+	return <-w.done
+}

@@ -121,7 +121,7 @@ func TestAFloodOfDenialsIsCounted(t *testing.T) {
 	var log bytes.Buffer
 	p := NewProxy(Config{Filter: &Filter{}, Log: &log})
 	for range MaxRecordedDenials + 7 {
-		_ = p.refuse(Decision{}, "")
+		_ = p.refuse(Decision{})
 	}
 	p.visit(Decision{Target: Target{"late.test", 443}}, "").end(nil)
 	if err := p.Close(); err != nil || bytes.Count(log.Bytes(), []byte("\n")) != MaxRecordedDenials+2 || !bytes.Contains(log.Bytes(), []byte("late.test")) ||

@@ -42,7 +42,7 @@ func (p *Proxy) newTerminator() *terminator {
 	t.tls = &tls.Config{NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		target := hello.Conn.(*terminated).target
 		if err := p.checkClaim(target, "TLS server name", hello.ServerName); err != nil {
-			return nil, p.refuse(err, "")
+			return nil, p.refuse(err)
 		}
 		return p.Authority.leaf(target.Host)
 	}}

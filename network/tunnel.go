@@ -44,7 +44,7 @@ type passage struct {
 func (p *Proxy) open(ctx context.Context, requested string) (passage, error) {
 	target, err := parseRequested(requested, 0)
 	if err != nil {
-		return passage{}, p.refuse(err, "")
+		return passage{}, p.refuse(err)
 	}
 	filter := p.filter.Load()
 	decision := filter.Judge(target)

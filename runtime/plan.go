@@ -45,6 +45,7 @@ type Plan struct {
 // Image is a sandbox's root filesystem.
 type Image struct {
 	ID      string
+	Digest  string // if ID is not the image's own
 	Env     []string
 	Volumes []string        // folders that the engine would make writable
 	Archive *images.Archive // set if sbx makes the image itself; import it when ID is missing

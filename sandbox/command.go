@@ -18,6 +18,13 @@ type Command struct {
 	// Args is the program and its arguments. No shell and no image entrypoint sees them.
 	Args []string
 
+	// Dir is where it starts: absolute, or relative to the workspace or to ~.
+	Dir string
+	// Env adds to the sandbox's variables, as Policy.Env does.
+	Env []string
+	// Timeout replaces the Policy's, unless it is 0. A negative one means none.
+	Timeout time.Duration
+
 	// Stdin is empty if nil. A Read that is pending when the command ends is left behind, and its bytes are dropped.
 	Stdin io.Reader
 	// Stdout and Stderr are discarded if nil. If they are the same writer, the command gets one descriptor for both.
@@ -33,6 +40,8 @@ type Command struct {
 
 	// Starting, if set, is called when the sandbox is ready, just before the command starts.
 	Starting func()
+
+	ownProgram bool // Args are for the guest's program
 }
 
 // Terminal describes a pseudo-terminal.
@@ -47,6 +56,8 @@ func (c Command) check() error {
 		return errors.New("no command was given; put it after --, as in `sbx run -- make test`")
 	case slices.ContainsFunc(c.Args, func(arg string) bool { return strings.Contains(arg, "\x00") }):
 		return errors.New("an argument holds a NUL byte, which no program can receive")
+	case slices.ContainsFunc(c.Env, func(variable string) bool { return checkVariable(variable) != nil }) || strings.Contains(c.Dir, "\x00"):
+		return errors.New("a variable or the folder is malformed; write NAME or NAME=VALUE, with no NUL byte")
 	case c.Terminal != nil && c.Terminal.Size == nil:
 		return errors.New("a Terminal needs a Size")
 	}

@@ -26,11 +26,12 @@ const (
 
 // startEgress starts the proxy and the sandbox's ways to it, and returns its address inside, if it has one. Even with
 // nothing allowed there is a resolver, so that a denial explains itself and `sbx allow` can lift it.
-func (s *sandbox) startEgress(ctx context.Context, p planning, handover *link.Handover) (proxy netip.AddrPort, err error) {
+func (s *Sandbox) startEgress(ctx context.Context, p planning, handover *link.Handover) (proxy netip.AddrPort, err error) {
 	log, err := p.host.createLog(p.runID)
 	if err != nil {
 		return proxy, runtime.Errorf(runtime.ErrUnavailable, "cannot start the run's record: %w; free some space, or point XDG_STATE_HOME elsewhere", err)
 	}
+	s.log = Log{p.runID, log.Name()}
 	s.undo.pushClose(log)
 	if p.policy.Network == Open {
 		return proxy, nil
@@ -69,7 +70,7 @@ func (s *sandbox) startEgress(ctx context.Context, p planning, handover *link.Ha
 	return reply.Proxy, err
 }
 
-func (s *sandbox) takeListeners(handover *link.Handover) {
+func (s *Sandbox) takeListeners(handover *link.Handover) {
 	var taking sync.WaitGroup
 	taking.Go(func() {
 		defer handover.Close()
@@ -91,7 +92,7 @@ func (s *sandbox) takeListeners(handover *link.Handover) {
 }
 
 // listNames adds to the sandbox's /etc/hosts.
-func (s *sandbox) listNames(names []string, addrs []netip.Addr) error {
+func (s *Sandbox) listNames(names []string, addrs []netip.Addr) error {
 	var lines []byte
 	for i, addr := range addrs {
 		if addr.IsLoopback() {
@@ -110,7 +111,7 @@ func (s *sandbox) listNames(names []string, addrs []netip.Addr) error {
 }
 
 // startRelay returns once the relay listens and has a working way to the proxy.
-func (s *sandbox) startRelay(ctx context.Context, remote bool) (netip.AddrPort, error) {
+func (s *Sandbox) startRelay(ctx context.Context, remote bool) (netip.AddrPort, error) {
 	relay := s.instance.Relay
 	session, err := link.Host(relay.Link, remote)
 	if err != nil {

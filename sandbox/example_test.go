@@ -18,6 +18,27 @@ import (
 // guest is set before any test runs. In a program, call sandbox.Self first thing in main.
 var guest = sandbox.Self()
 
+func ExampleRunner_Create() {
+	backend, err := docker.New(docker.FromEnv(os.Getenv))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer backend.Close()
+
+	ctx, runner := context.Background(), sandbox.Runner{Backend: backend, Guest: guest, Environ: os.Environ()}
+	box, err := runner.Create(ctx, sandbox.Policy{}, sandbox.Options{Idle: time.Hour})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer box.Close()
+	for _, script := range []string{"echo kept >/tmp/state", "cat /tmp/state"} {
+		if _, err := box.Exec(ctx, sandbox.Command{Args: []string{"sh", "-c", script}, Stdout: os.Stdout}); err != nil {
+			log.Fatal(err)
+		}
+	}
+	// Output: kept
+}
+
 func ExampleRunner_Run() {
 	backend, err := docker.New(docker.FromEnv(os.Getenv))
 	if err != nil {

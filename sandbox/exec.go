@@ -34,29 +34,40 @@ type supervision struct {
 	stopping  bool             // it was asked to stop
 	killed    bool             // and then killed
 	escalate  <-chan time.Time // when to take the next of those steps
+	hurry     bool             // its caller wants out
+	evicted   bool             // its sandbox is closing
 	abandoned bool             // nobody waits for its output any more
 }
 
-// exec runs a command in the sandbox.
-func (s *sandbox) exec(ctx context.Context, command Command, timeout time.Duration) (Result, error) {
+func (s *Sandbox) exec(ctx context.Context, command Command) (Result, error) {
 	if command.Starting != nil {
 		command.Starting()
 	}
 	p, err := s.startProcess(command)
 	if err != nil {
+		s.note(true, false)
 		return Result{Outcome: Lost, ExitCode: ExitFailed}, runtime.Errorf(runtime.ErrUnavailable, "cannot hand the command to the sandbox: %w", err)
 	}
 	v := &supervision{process: p, grace: cmp.Or(command.Grace, DefaultGrace)}
-	s.supervise(ctx, v, command, timeout)
-	s.quiet = v.exit != nil
+	s.supervise(ctx, v, command, cmp.Or(command.Timeout, s.planning.policy.Timeout))
+	s.note(v.exit == nil, v.hurry && !v.evicted)
 	result, err := s.conclude(v, command.Args[0])
 	if ctx.Err() != nil && v.stopping {
 		err = errors.Join(context.Cause(ctx), err)
+	} else if v.evicted && err == nil && result.Outcome == Signaled {
+		err = context.Cause(s.ending)
 	}
 	return result, err
 }
 
-func (s *sandbox) supervise(ctx context.Context, v *supervision, command Command, timeout time.Duration) {
+// note remembers how a command ended, for the teardown.
+func (s *Sandbox) note(unquiet, hurry bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unquiet, s.hurry = s.unquiet || unquiet, hurry
+}
+
+func (s *Sandbox) supervise(ctx context.Context, v *supervision, command Command, timeout time.Duration) {
 	var deadline, stallCheck <-chan time.Time
 	var received int64
 	if timeout > 0 {
@@ -66,7 +77,7 @@ func (s *sandbox) supervise(ctx context.Context, v *supervision, command Command
 	if command.Terminal != nil {
 		resized = command.Terminal.Resized
 	}
-	cancelled, breached := ctx.Done(), s.breached.Done()
+	cancelled, breached, ending := ctx.Done(), s.breached.Done(), s.ending.Done()
 	for {
 		select {
 		case exit := <-v.exited:
@@ -84,12 +95,15 @@ func (s *sandbox) supervise(ctx context.Context, v *supervision, command Command
 			v.order(link.Control{Resize: command.Terminal.size()})
 		case signal := <-command.Signals:
 			if number, ok := signal.(syscall.Signal); ok {
-				s.hurry = s.hurry || stops(signal)
+				v.hurry = v.hurry || stops(signal) || number == syscall.SIGKILL
 				v.signal(number)
 			}
 		case <-cancelled:
-			cancelled, s.hurry = nil, true
+			cancelled, v.hurry = nil, true
 			v.signal(syscall.SIGTERM)
+		case <-ending:
+			ending, v.evicted, v.hurry = nil, true, true
+			v.kill()
 		case <-deadline:
 			v.timedOut = true
 			v.signal(syscall.SIGTERM)
@@ -100,7 +114,7 @@ func (s *sandbox) supervise(ctx context.Context, v *supervision, command Command
 			switch {
 			case v.exit == nil && !v.killed:
 				v.kill()
-			case s.hurry: // the caller wants out, and its reader may never come back
+			case v.hurry: // the caller wants out, and its reader may never come back
 				v.abandoned = true
 				return
 			case v.exit == nil:
@@ -111,7 +125,7 @@ func (s *sandbox) supervise(ctx context.Context, v *supervision, command Command
 }
 
 func (v *supervision) signal(signal syscall.Signal) {
-	if stops(signal) && v.stopping {
+	if stops(signal) && v.stopping || signal == syscall.SIGKILL {
 		v.kill()
 		return
 	}
@@ -127,7 +141,7 @@ func (v *supervision) kill() {
 }
 
 // conclude turns what was observed into a Result. Anything short of a status and all the output is not a success.
-func (s *sandbox) conclude(v *supervision, program string) (result Result, err error) {
+func (s *Sandbox) conclude(v *supervision, program string) (result Result, err error) {
 	if v.exit != nil {
 		result = exitResult(*v.exit, program)
 	}

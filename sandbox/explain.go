@@ -12,6 +12,7 @@ import (
 
 	"github.com/docker/go-units"
 
+	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/workspace"
@@ -21,6 +22,7 @@ import (
 type Explanation struct {
 	Version   int      `json:"version"`
 	Backend   string   `json:"backend"`
+	ImageID   string   `json:"image_id,omitempty"` // known only of a sandbox that was started
 	Process   []Item   `json:"process"`
 	Mounts    []Item   `json:"mounts"` // parents first; Kind is rw, ro, layer, mask, listing or private
 	Variables []Item   `json:"variables"`
@@ -41,7 +43,7 @@ const originDefault = "default"
 // Explain plans a run of program, which may be "", and creates nothing. It pulls
 // no image, so it lists none of an image's own variables.
 func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*Explanation, error) {
-	p, err := r.begin(ctx, runtime.NewRunID(), policy, program, true)
+	p, err := r.begin(ctx, runtime.NewRunID(), policy, Options{Program: program}, true)
 	if err != nil {
 		return nil, err
 	}
@@ -57,11 +59,22 @@ func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*E
 	if err != nil {
 		return nil, err
 	}
+	return p.explain(r.Backend.Name(), b), nil
+}
 
+// Explain returns the sandbox as it was built, with the id of its image.
+func (s *Sandbox) Explain() *Explanation {
+	e := s.planning.explain(s.runner.Backend.Name(), s.plan)
+	e.ImageID = cmp.Or(s.planning.root.Digest, s.planning.root.ID, images.HostRef)
+	return e
+}
+
+func (p planning) explain(backend string, b *blueprint) *Explanation {
+	policy := p.policy
 	one := func(name string, value any) Item {
 		return Item{name, fmt.Sprint(value), cmp.Or(policy.Origins[Setting{Flag: "--" + name}], originDefault)}
 	}
-	e := &Explanation{Version: 1, Backend: r.Backend.Name(), Notices: p.notices(b), Variables: p.explainVariables(b)}
+	e := &Explanation{Version: 1, Backend: backend, Notices: p.notices(b), Variables: p.explainVariables(b)}
 	e.Process = []Item{one("image", p.image), one("runtime", cmp.Or(policy.Runtime, "the engine's")), one("user", fmt.Sprint(b.User.UID, ":", b.User.GID))}
 	for _, m := range b.Mounts {
 		e.Mounts = append(e.Mounts, Item{b.kindOf(m), m.Target, m.Origin})
@@ -78,7 +91,7 @@ func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*E
 		one("pids", b.Limits.Pids), limit("memory", policy.Memory != 0, units.BytesSize(float64(policy.Memory))),
 		limit("cpus", policy.CPUs != 0, policy.CPUs), limit("timeout", policy.Timeout != 0, policy.Timeout),
 	}
-	return e, nil
+	return e
 }
 
 func (p planning) explainNetwork() (items []Item) {

@@ -120,6 +120,11 @@ func (r *Runner) removeRuns(ctx context.Context, resources []runtime.Resource, f
 	for _, resource := range remaining {
 		stuck[resource], stuckRuns[resource.RunID] = true, true
 	}
+	for _, resource := range resources { // first, since one folder can have layers in another
+		if resource.Kind == runtime.KindScratch && !stuckRuns[resource.RunID] && ctx.Err() == nil {
+			r.scrub(ctx, layersIn(resource.Name))
+		}
+	}
 	for _, resource := range resources {
 		if resource.Kind == runtime.KindScratch {
 			stuck[resource] = stuckRuns[resource.RunID] || ctx.Err() != nil
@@ -128,7 +133,6 @@ func (r *Runner) removeRuns(ctx context.Context, resources []runtime.Resource, f
 				stuck[resource], _ = workspace.Holds(resource.Name)
 			}
 			if !stuck[resource] {
-				r.scrub(ctx, layersIn(resource.Name))
 				failure := removeScratch(resource.Name)
 				stuck[resource], err = failure != nil, errors.Join(err, failure)
 			}

@@ -83,6 +83,9 @@ func isWritten(log *os.File) bool { return unix.Flock(int(log.Fd()), unix.LOCK_S
 // Log is the record of one run's network decisions.
 type Log struct{ RunID, Path string }
 
+// Log returns the sandbox's record.
+func (s *Sandbox) Log() Log { return s.log }
+
 // FindLog returns a run's record or, if runID is "", that of the latest run in a workspace.
 func FindLog(hostEnv []string, runID, dir string) (Log, error) {
 	places, err := FindFolders(hostEnv)

@@ -22,7 +22,7 @@ type planning struct {
 	approach
 	runID   string
 	policy  Policy
-	command string
+	options Options
 	host    *host
 	engine  runtime.Engine
 	root    runtime.Image // unless the image is the host's
@@ -102,7 +102,7 @@ func (p planning) surveyWorkspace(ctx context.Context, b *blueprint, request mou
 		return err
 	}
 	if b.survey, err = workspace.NewSurvey(ctx, h.files, workspace.Request{
-		Path: h.workspace, Rules: request.Rules, Grafts: request.Grafts, Show: show, From: p.from,
+		Path: h.workspace, Rules: request.Rules, Grafts: request.Grafts, Show: show, From: p.from, Throwaway: p.options.Step != nil,
 		Home: h.files.Resolve(h.Home).Real, Scratch: b.Scratch, Project: h.project(), Environ: h.env,
 	}); err != nil {
 		return runtime.Errorf(runtime.ErrInvalid, "%w", err)
@@ -112,7 +112,8 @@ func (p planning) surveyWorkspace(ctx context.Context, b *blueprint, request mou
 	}
 	if p.caches {
 		if b.folders, err = b.survey.AddCaches(workspace.CacheRequest{
-			Names: p.policy.Caches, Command: p.command, Overlay: p.overlay && p.layerCaches, UID: h.account.UID, Getenv: h.env.get, Slot: p.slot,
+			Names: p.policy.Caches, Command: p.options.Program, Overlay: p.overlay && p.layerCaches, UID: h.account.UID, Getenv: h.env.get, Slot: p.slot,
+			Cold: p.options.Step != nil && len(p.policy.Caches) == 0,
 		}); err != nil {
 			return runtime.Errorf(runtime.ErrUnavailable, "cannot prepare the caches: %w; point XDG_CACHE_HOME elsewhere, or use --caches none", err)
 		}
@@ -170,7 +171,7 @@ func importable(archive images.Archive) runtime.Image {
 
 func (p planning) surveyHostImage(rules []mounts.Rule) images.Host {
 	h := p.host
-	request := images.HostRequest{Getenv: h.env.get, Home: h.files.Resolve(h.Home).Real, Command: p.command, Controlled: []string{h.workspace}}
+	request := images.HostRequest{Getenv: h.env.get, Home: h.files.Resolve(h.Home).Real, Command: p.options.Program, Controlled: []string{h.workspace}}
 	for _, rule := range rules {
 		if rule.Access <= mounts.Read {
 			path := h.files.Resolve(rule.Path).Real

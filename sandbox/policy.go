@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -165,8 +166,7 @@ func (p Policy) check() (*network.Filter, error) {
 		require(err == nil, "--image %q: %v; write NAME, NAME:TAG or host", p.Image, err)
 	}
 	for _, variable := range p.Env {
-		name, _, _ := strings.Cut(variable, "=")
-		require(name != "" && !strings.ContainsAny(name, " \t\n") && !strings.Contains(variable, "\x00"), "--env %q is malformed; write NAME or NAME=VALUE", name)
+		errs = append(errs, checkVariable(variable))
 	}
 	require(p.From == "" || p.mode() != ReadWrite, "--from needs --workspace-mode overlay or ro; to put a run's changes into the workspace, use `sbx apply`")
 	for _, name := range p.Caches {
@@ -211,4 +211,23 @@ func oneOf[T ~string](flag string, value T, valid ...T) error {
 		return nil
 	}
 	return fmt.Errorf("%s %q is unknown; choose one of %v", flag, value, valid)
+}
+
+func checkVariable(variable string) error {
+	if name, _, _ := strings.Cut(variable, "="); name == "" || strings.ContainsAny(name, " \t\n") || strings.Contains(variable, "\x00") {
+		return fmt.Errorf("--env %q is malformed; write NAME or NAME=VALUE", name)
+	}
+	return nil
+}
+
+// Clone returns a policy that can be added to without changing p.
+func (p Policy) Clone() Policy {
+	for _, list := range []*[]string{
+		&p.Write, &p.Read, &p.Protect, &p.Hide, &p.Show, &p.Mount, &p.Copy, &p.Private, &p.Volume, &p.Caches,
+		&p.Allow, &p.Deny, &p.Resolve, &p.AllowCIDR, &p.Secrets, &p.Forward, &p.Publish, &p.Env,
+	} {
+		*list = slices.Clip(*list)
+	}
+	p.Origins = maps.Clone(p.Origins)
+	return p
 }

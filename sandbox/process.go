@@ -10,7 +10,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/sbx/sbx/internal/guest"
 	"github.com/sbx/sbx/internal/link"
+	"github.com/sbx/sbx/mounts"
 )
 
 // process is the host's end of one command's streams.
@@ -26,11 +28,18 @@ type process struct {
 	writeErrors [3]error
 }
 
-func (s *sandbox) startProcess(command Command) (*process, error) {
-	request := &link.Exec{Args: byteList(command.Args), Env: byteList(s.env), Dir: s.dir, MergeStderr: command.sharesOutput()}
+func (s *Sandbox) startProcess(command Command) (*process, error) {
+	args, env := command.Args, s.env.with(environ(s.runner.Environ).fill(command.Env))
+	if command.ownProgram {
+		args, env = append(s.planning.guest.Command(), args...), guest.Env()
+	}
+	request := &link.Exec{
+		Args: link.Bytes(args), Env: link.Bytes(env), Dir: Folders{Home: mounts.HomeDir}.expand(command.Dir, s.dir), MergeStderr: command.sharesOutput(),
+	}
 	if command.Terminal != nil {
 		request.Terminal = command.Terminal.size()
 	}
+	s.opening.Lock()
 	control, err := begin(s.session, link.Request{Exec: request})
 	var streams [3]net.Conn
 	for fd := range streams {
@@ -38,7 +47,7 @@ func (s *sandbox) startProcess(command Command) (*process, error) {
 			streams[fd], err = s.session.Open()
 		}
 	}
-	if err != nil {
+	if s.opening.Unlock(); err != nil {
 		return nil, err
 	}
 
@@ -56,17 +65,10 @@ func (s *sandbox) startProcess(command Command) (*process, error) {
 	receiving.Go(func() { p.receiveEvents(control) })
 	go func() {
 		receiving.Wait()
+		streams[0].Close()
 		close(p.done)
 	}()
 	return p, nil
-}
-
-func byteList(texts []string) [][]byte {
-	list := make([][]byte, len(texts))
-	for i, text := range texts {
-		list[i] = []byte(text)
-	}
-	return list
 }
 
 func (t *Terminal) size() *link.Size {
@@ -107,7 +109,7 @@ func (p *process) receiveEvents(control net.Conn) {
 // deliver copies one output. If its reader goes away, the command learns of it as it would outside, by SIGPIPE.
 func (p *process) deliver(fd int, to io.Writer, from net.Conn) {
 	defer from.Close()
-	buffer := make([]byte, 32<<10)
+	buffer := make([]byte, 4<<10)
 	for {
 		n, err := from.Read(buffer)
 		if err != nil {

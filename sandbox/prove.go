@@ -26,7 +26,7 @@ const (
 )
 
 // prove has the guest check the boundary from inside, and checks the guest's view of the scratch folder.
-func (s *sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts) error {
+func (s *Sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts) error {
 	bootID, err := runtime.BootID()
 	if err != nil {
 		return err

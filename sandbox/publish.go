@@ -30,7 +30,7 @@ func parsePublish(text string) (outside, inside uint16, _ error) {
 }
 
 // publish serves a port of the sandbox's on the host's loopback, until the sandbox closes.
-func (s *sandbox) publish(text string) (netip.AddrPort, error) {
+func (s *Sandbox) publish(text string) (netip.AddrPort, error) {
 	outside, inside, err := parsePublish(text)
 	if err != nil {
 		return netip.AddrPort{}, runtime.Errorf(runtime.ErrInvalid, "%w", err)
@@ -41,7 +41,9 @@ func (s *sandbox) publish(text string) (netip.AddrPort, error) {
 	}
 	s.serving.Go(func() {
 		relay.Accept(s.open, listener, func(client net.Conn) {
-			if stream, err := begin(s.session, link.Request{Dial: inside}); err == nil {
+			s.opening.Lock()
+			stream, err := begin(s.session, link.Request{Dial: inside})
+			if s.opening.Unlock(); err == nil {
 				network.Splice(s.open, client, link.Tunnel(stream))
 			}
 		})
@@ -50,7 +52,7 @@ func (s *sandbox) publish(text string) (netip.AddrPort, error) {
 }
 
 // startServing lets goroutines run under s.open, which ends first when the sandbox closes.
-func (s *sandbox) startServing() {
+func (s *Sandbox) startServing() {
 	var stop context.CancelFunc
 	s.open, stop = context.WithCancel(context.Background())
 	s.undo.push(func() error {

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/sbx/sbx/images"
-	"github.com/sbx/sbx/network"
 	"github.com/sbx/sbx/runtime"
 )
 
@@ -24,23 +22,21 @@ import (
 func (r *Runner) Run(ctx context.Context, policy Policy, command Command) (Result, error) {
 	began, runID := time.Now(), runtime.NewRunID()
 	result, err := r.run(ctx, runID, policy, command)
-	result.Version, result.RunID, result.DurationMS = ResultVersion, runID, time.Since(began).Milliseconds()
-	if r.Backend != nil {
-		result.Backend = r.Backend.Name()
-	}
-	if err != nil {
-		result.Error = err.Error()
-	}
+	r.stamp(&result, runID, began, err)
 	return result, err
 }
 
 func (r *Runner) run(ctx context.Context, runID string, policy Policy, command Command) (Result, error) {
+	if err := command.check(); err != nil {
+		err = runtime.Errorf(runtime.ErrInvalid, "%w", err)
+		return Failure(err), err
+	}
 	startCtx, started := interruptible(ctx, command.Signals)
-	s, err := r.open(startCtx, runID, policy, command)
+	s, err := r.create(startCtx, runID, policy, Options{Program: command.Args[0], terminal: command.Terminal != nil})
 	if signal := started(); signal != 0 {
 		if s != nil {
 			s.hurry = true
-			err = s.close()
+			_, err = s.Close()
 		}
 		leftover, _ := errors.AsType[teardownError](err)
 		err = errors.Join(errors.New("interrupted before the command started"), leftover.error)
@@ -50,37 +46,9 @@ func (r *Runner) run(ctx context.Context, runID string, policy Policy, command C
 	} else if err != nil {
 		return Failure(err), err
 	}
-
-	finishSweep := r.sweep()
-	defer finishSweep()
-	result, err := s.exec(ctx, command, policy.Timeout)
-	if s.plan.upload {
-		if failure := s.fetch(s.plan); failure != nil {
-			s.work.Abandon()
-			result = Result{Outcome: Lost, ExitCode: ExitFailed}
-			err = errors.Join(err, runtime.Errorf(runtime.ErrUnavailable, "the command's changes could not be brought back: %w", failure))
-		}
-	}
-	s.ran = true
-	err = errors.Join(err, s.close())
-	result.Hidden, result.Changes, result.Notes = s.plan.survey.EnvFiles, s.outcome.Changes, s.outcome.Notes
-	result.Egress, result.Denied = s.egress, []network.Denial{}
-	if s.proxy != nil {
-		denied, unlisted := s.proxy.Denials()
-		result.Denied, result.DeniedUnlisted = append(result.Denied, denied...), unlisted
-		if policy.Learn {
-			result.Learned = append([]string{}, s.proxy.Learned()...)
-		}
-	}
-	if result.Outcome == Exited && result.ExitCode != 0 {
-		if screened := s.plan.layout.Screened; len(screened) > 0 {
-			result.Hints = append(result.Hints, fmt.Sprintf("to guard credentials, nothing could be created or renamed directly in %q", screened))
-		}
-		if command.Terminal == nil { // which was told at the start
-			result.Hints = append(result.Hints, s.plan.survey.HiddenNote()...)
-		}
-	}
-	return result, err
+	result, err := s.Exec(ctx, command)
+	closed, closeErr := s.Close()
+	return result.Merge(closed), errors.Join(err, closeErr)
 }
 
 // interruptible returns a context that a stopping signal ends, until started is called and returns that signal.
@@ -110,13 +78,15 @@ func interruptible(ctx context.Context, signals <-chan os.Signal) (_ context.Con
 }
 
 // begin checks a policy against the engine, and picks the first approach.
-func (r *Runner) begin(ctx context.Context, runID string, policy Policy, program string, dryRun bool) (p planning, _ error) {
+func (r *Runner) begin(ctx context.Context, runID string, policy Policy, options Options, dryRun bool) (p planning, _ error) {
 	filter, err := policy.check()
 	if err := errors.Join(err, r.check()); err != nil {
 		return p, runtime.Errorf(runtime.ErrInvalid, "%w", err)
 	}
-	p = planning{runID: runID, policy: policy, command: program}
-	if p.from, err = r.openFrom(policy); err != nil {
+	p = planning{runID: runID, policy: policy, options: options}
+	if options.Step != nil {
+		p.from = options.Step.Seed
+	} else if p.from, err = r.openFrom(policy); err != nil {
 		return p, err
 	}
 	if p.engine, err = r.Backend.Probe(ctx); err != nil {
@@ -133,24 +103,27 @@ func (r *Runner) begin(ctx context.Context, runID string, policy Policy, program
 }
 
 // open returns a proven sandbox, trying one approach after another.
-func (r *Runner) open(ctx context.Context, runID string, policy Policy, command Command) (*sandbox, error) {
-	if err := command.check(); err != nil {
-		return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
-	}
-	p, err := r.begin(ctx, runID, policy, command.Args[0], false)
+func (r *Runner) open(ctx context.Context, runID string, policy Policy, options Options) (*Sandbox, error) {
+	began := time.Now()
+	p, err := r.begin(ctx, runID, policy, options, false)
 	if err != nil {
 		return nil, err
 	}
 	r.catchUp(ctx)
 	for first := true; ; first = false {
-		s := &sandbox{runner: r, egress: cmp.Or(string(p.egress), "none")}
-		p.slot = sync.OnceValues(func() (string, error) { return s.claimSlot(p.host.project()) })
+		s := &Sandbox{runner: r, began: began, egress: cmp.Or(string(p.egress), "none")}
+		p.slot = sync.OnceValues(func() (string, error) {
+			if options.Step != nil {
+				return options.Step.Caches, nil
+			}
+			return s.claimSlot(p.host.project())
+		})
 		b, err := r.draw(ctx, &p)
 		if err != nil {
-			return nil, errors.Join(err, s.close())
+			return nil, errors.Join(err, s.tearDown())
 		}
 		if first {
-			if r.say(p.notices(b)...); command.Terminal != nil {
+			if r.say(p.notices(b)...); options.terminal {
 				r.say(b.survey.HiddenNote()...)
 			}
 		}
@@ -161,7 +134,7 @@ func (r *Runner) open(ctx context.Context, runID string, policy Policy, command 
 			return s, nil
 		}
 		s.hurry = ctx.Err() != nil
-		if closeErr := s.close(); closeErr != nil || ctx.Err() != nil {
+		if closeErr := s.tearDown(); closeErr != nil || ctx.Err() != nil {
 			return nil, errors.Join(err, closeErr)
 		}
 		if p.approach, err = p.next(err, b); err != nil {

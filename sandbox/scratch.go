@@ -15,6 +15,9 @@ import (
 // abandonedMarker, in a scratch folder, hands a run to gc although its owner lives on.
 const abandonedMarker = "abandoned"
 
+// lastingFile, in a scratch folder, lists a step's layers that are in a Scratch, for gc to clear.
+const lastingFile = "lasting"
+
 func listScratch(root string) ([]runtime.Resource, error) {
 	entries, err := os.ReadDir(root)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -49,6 +52,11 @@ func makeScratch(b *blueprint, p planning) error {
 			return err
 		}
 	}
+	if layers := b.lasting(); p.options.Step != nil && layers != nil {
+		if err := os.WriteFile(filepath.Join(b.Scratch, lastingFile), []byte(strings.Join(layers, "\x00")), 0o600); err != nil {
+			return err
+		}
+	}
 	return p.guest.Install(filepath.Join(b.Scratch, mounts.ScratchGuest))
 }
 
@@ -63,16 +71,40 @@ func makeFolder(dir string, user runtime.User) error {
 	return err
 }
 
-// layersIn returns the folders of a scratch folder's layers.
+// layersIn returns the folders of a run's overlays.
 func layersIn(scratch string) (dirs []string) {
 	entries, _ := os.ReadDir(scratch)
 	for _, entry := range entries {
-		if dir := filepath.Join(scratch, entry.Name()); strings.HasPrefix(entry.Name(), mounts.ScratchLayer) {
+		if entry.IsDir() && strings.HasPrefix(entry.Name(), mounts.ScratchLayer) {
+			dirs = append(dirs, filepath.Join(scratch, entry.Name()))
+		}
+	}
+	listed, _ := os.ReadFile(filepath.Join(scratch, lastingFile))
+	for dir := range strings.SplitSeq(string(listed), "\x00") {
+		if _, ours := mounts.Relative(dir, filepath.Dir(scratch)); ours && dir == filepath.Clean(dir) {
 			dirs = append(dirs, dir)
 		}
 	}
 	return dirs
 }
+
+// Scratch is a folder that the engine can see, for a job of several sandboxes. After a crash, gc removes it.
+type Scratch struct{ Dir string }
+
+// NewScratch makes one. The caller must Remove it.
+func (r *Runner) NewScratch() (Scratch, error) {
+	places, err := FindFolders(r.Environ)
+	owner, ownerErr := runtime.CurrentOwner()
+	if err := errors.Join(err, ownerErr, os.MkdirAll(places.Scratch, 0o700)); err != nil {
+		return Scratch{}, runtime.Errorf(runtime.ErrUnavailable, "cannot make the scratch folder: %w; point SBX_SCRATCH at a writable one", err)
+	}
+	label := runtime.Plan{RunID: runtime.NewRunID(), Owner: owner}
+	s := Scratch{filepath.Join(mounts.NewFacts().Resolve(places.Scratch).Real, label.FolderName(), "steps")}
+	return s, os.MkdirAll(s.Dir, 0o700)
+}
+
+// Remove removes the folder, whatever commands have left in it.
+func (s Scratch) Remove() error { return removeScratch(filepath.Dir(s.Dir)) }
 
 // fillScratch creates entries below dir, for user to own. dir itself stays private to the caller.
 func fillScratch(dir string, entries []mounts.Entry, user runtime.User) error {

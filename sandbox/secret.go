@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"os/exec"
 	"slices"
@@ -132,3 +133,24 @@ func (a *access) addSecrets(ctx context.Context, from secretSources, policy Poli
 	}
 	return nil
 }
+
+// Redactor knows the values of the sandbox's secrets, and of its variables whose names suggest one.
+func (s *Sandbox) Redactor() network.Redactor {
+	var values []string
+	for _, secret := range s.planning.access.Secrets {
+		values = append(values, secret.Value)
+	}
+	for _, variable := range s.planning.host.env.fill(s.planning.policy.Env) {
+		name, value, _ := strings.Cut(variable, "=")
+		if address, err := url.Parse(value); err == nil && address.User != nil {
+			password, _ := address.User.Password()
+			values = append(values, password)
+		}
+		if slices.ContainsFunc(secretWords, func(word string) bool { return strings.Contains(strings.ToUpper(name), word) }) {
+			values = append(append(values, value), slices.DeleteFunc(strings.Fields(value), func(line string) bool { return len(line) < 16 })...)
+		}
+	}
+	return network.NewRedactor(values...)
+}
+
+var secretWords = []string{"TOKEN", "SECRET", "PASSW", "PASSPHRASE", "KEY", "CREDENTIAL", "_AUTH", "COOKIE"}

@@ -8,14 +8,12 @@ import (
 	"io"
 	"net/netip"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/mounts"
-	"github.com/sbx/sbx/network"
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/workspace"
 )
@@ -29,39 +27,16 @@ const (
 	hastyTeardown = 5 * time.Second
 )
 
-// sandbox is a running guest and all that serves it.
-type sandbox struct {
-	runner   *Runner
-	plan     *blueprint
-	work     *workspace.Run
-	outcome  workspace.Outcome // known after close
-	session  *link.Session
-	instance runtime.Instance
-	proxy    *network.Proxy // nil on an open network
-	egress   string
-	dir      string
-	env      environ
-
-	open    context.Context // done when the sandbox closes
-	serving sync.WaitGroup  // what runs until then
-
-	breached context.Context // done, with the cause, once the boundary no longer holds
-	breach   context.CancelCauseFunc
-	ran      bool // a command was started
-	hurry    bool // the caller was interrupted and is waiting
-	quiet    bool // every process but the guest is known to have ended
-	undo     undoStack
-}
-
 // start builds the sandbox of a blueprint. The caller closes s, even after an error.
-func (s *sandbox) start(ctx context.Context, p planning, b *blueprint) (err error) {
+func (s *Sandbox) start(ctx context.Context, p planning, b *blueprint) (err error) {
 	s.breached, s.breach = context.WithCancelCause(context.Background())
-	s.dir, s.plan = p.host.workspace, b
+	s.ending, s.end = context.WithCancelCause(context.Background())
+	s.planning, s.dir, s.plan = p, p.host.workspace, b
 	s.undo.push(s.remove)
 	if err = makeScratch(b, p); err == nil {
 		s.work, err = b.survey.Begin(ctx, b.RunID, b.layout)
 	}
-	if _, conflict := errors.AsType[*workspace.ConflictError](err); conflict {
+	if _, conflict := errors.AsType[*workspace.ConflictError](err); conflict || errors.Is(err, workspace.ErrGuarded) {
 		return runtime.Errorf(runtime.ErrInvalid, "%w", err)
 	} else if err != nil {
 		return runtime.Errorf(runtime.ErrUnavailable, "cannot prepare the scratch folder: %w; free some space, or point SBX_SCRATCH elsewhere", err)
@@ -97,7 +72,7 @@ func (s *sandbox) start(ctx context.Context, p planning, b *blueprint) (err erro
 }
 
 // launch starts the guest, and meanwhile fills the private git folders.
-func (s *sandbox) launch(ctx context.Context, owner runtime.User) (err error) {
+func (s *Sandbox) launch(ctx context.Context, owner runtime.User) (err error) {
 	var lending errgroup.Group
 	lending.Go(func() error {
 		defer s.plan.survey.Remember()
@@ -121,7 +96,7 @@ func (s *sandbox) launch(ctx context.Context, owner runtime.User) (err error) {
 }
 
 // claimSlot holds a folder for cache layers until the sandbox is gone.
-func (s *sandbox) claimSlot(project string) (string, error) {
+func (s *Sandbox) claimSlot(project string) (string, error) {
 	slot, err := workspace.ClaimSlot(project)
 	if err != nil {
 		return "", err
@@ -131,7 +106,7 @@ func (s *sandbox) claimSlot(project string) (string, error) {
 }
 
 // connect opens the link, proves the boundary and starts egress. It returns the proxy's address inside, if any.
-func (s *sandbox) connect(ctx context.Context, socket *link.Socket, p planning) (proxy netip.AddrPort, err error) {
+func (s *Sandbox) connect(ctx context.Context, socket *link.Socket, p planning) (proxy netip.AddrPort, err error) {
 	conn, remote := s.instance.Link, p.engine.Remote
 	var handover *link.Handover
 	if socket != nil {
@@ -152,7 +127,6 @@ func (s *sandbox) connect(ctx context.Context, socket *link.Socket, p planning) 
 		return proxy, err
 	}
 	s.startServing()
-	s.startControl()
 	for _, ports := range p.policy.Publish {
 		address, err := s.publish(ports)
 		if err != nil {
@@ -165,7 +139,7 @@ func (s *sandbox) connect(ctx context.Context, socket *link.Socket, p planning) 
 }
 
 // accept waits for the guest to connect, or to end without having done so.
-func (s *sandbox) accept(ctx context.Context, socket *link.Socket) (io.ReadWriteCloser, *link.Handover, error) {
+func (s *Sandbox) accept(ctx context.Context, socket *link.Socket) (io.ReadWriteCloser, *link.Handover, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	watching := make(chan struct{})
 	go func() {
@@ -183,7 +157,7 @@ func (s *sandbox) accept(ctx context.Context, socket *link.Socket) (io.ReadWrite
 	return conn, handover, err
 }
 
-func (s *sandbox) inquest() runtime.Ending {
+func (s *Sandbox) inquest() runtime.Ending {
 	ctx, cancel := context.WithTimeout(context.Background(), inquestTimeout)
 	defer cancel()
 	ending := s.instance.Wait(ctx)

@@ -15,15 +15,15 @@ type teardownError struct{ error }
 
 func (e teardownError) Unwrap() error { return e.error }
 
-// close ends the sandbox, saves its work and removes the rest.
-func (s *sandbox) close() error {
+// tearDown ends the sandbox, saves its work and removes the rest.
+func (s *Sandbox) tearDown() error {
 	if err := s.undo.unwind(); err != nil {
 		return teardownError{runtime.Errorf(runtime.ErrUnavailable, "%w", err)}
 	}
 	return nil
 }
 
-func (s *sandbox) remove() error {
+func (s *Sandbox) remove() error {
 	ctx, b := context.Background(), s.plan
 	if s.hurry {
 		var cancel context.CancelFunc
@@ -35,16 +35,11 @@ func (s *sandbox) remove() error {
 		resource.Leaving = s.session != nil && !resource.Idle
 		resources = append(resources, resource)
 	}
-	var lasting []string // layers outside the scratch folder
-	for _, m := range b.Mounts {
-		if m.LayerDir != "" && !mounts.Within(m.LayerDir, b.Scratch) {
-			lasting = append(lasting, m.LayerDir)
-		}
-	}
+	lasting := b.lasting()
 
 	finish := sync.OnceValue(func() error { return s.finishWork(ctx) })
 	var early sync.WaitGroup
-	if s.quiet { // so it need not wait for the engine to remove the container
+	if s.ran && !s.unquiet { // so it need not wait for the engine to remove the container
 		early.Go(func() {
 			if finish() == nil && len(b.layout.Layers) == len(lasting) {
 				emptyScratch(b.Scratch)
@@ -65,7 +60,7 @@ func (s *sandbox) remove() error {
 	return workErr
 }
 
-func (s *sandbox) finishWork(ctx context.Context) (err error) {
+func (s *Sandbox) finishWork(ctx context.Context) (err error) {
 	if !s.ran {
 		if s.work != nil {
 			s.work.Abandon()
@@ -75,4 +70,14 @@ func (s *sandbox) finishWork(ctx context.Context) (err error) {
 	s.outcome, err = s.runner.finishWork(ctx, s.plan.Scratch)
 	s.outcome.Notes = append(s.outcome.Notes, s.plan.survey.NewRepositories()...)
 	return err
+}
+
+// lasting returns the overlays' folders that are outside the run's scratch folder.
+func (b *blueprint) lasting() (dirs []string) {
+	for _, m := range b.Mounts {
+		if m.LayerDir != "" && !mounts.Within(m.LayerDir, b.Scratch) {
+			dirs = append(dirs, m.LayerDir)
+		}
+	}
+	return dirs
 }

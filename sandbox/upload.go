@@ -124,7 +124,7 @@ func (b *blueprint) returning() (indexes []int) {
 }
 
 // fetch brings the command's changes into the copies that were uploaded.
-func (s *sandbox) fetch(b *blueprint) error {
+func (s *Sandbox) fetch(b *blueprint) error {
 	for _, i := range b.returning() {
 		stream, err := begin(s.session, link.Request{Fetch: b.Mounts[i].Target})
 		if err != nil {

@@ -21,7 +21,7 @@ const (
 
 // watch ends the sandbox when the host puts another file where a restriction is
 // mounted. The kernel drops the mount then, and no engine can put it back.
-func (s *sandbox) watch(paths []string, files *mounts.Facts) {
+func (s *Sandbox) watch(paths []string, files *mounts.Facts) {
 	ids := map[string]mounts.ID{}
 	for _, path := range paths {
 		ids[path] = mounts.IDOf(files.Lstat(path))
@@ -44,12 +44,12 @@ func (s *sandbox) watch(paths []string, files *mounts.Facts) {
 	})
 }
 
-func (s *sandbox) heartbeat(scratch string) {
+func (s *Sandbox) heartbeat(scratch string) {
 	s.every(heartbeatInterval, func() { _ = os.Chtimes(scratch, time.Time{}, time.Now()) })
 }
 
 // every calls do at each interval until the sandbox closes.
-func (s *sandbox) every(interval time.Duration, do func()) {
+func (s *Sandbox) every(interval time.Duration, do func()) {
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {

@@ -122,6 +122,7 @@ type CacheRequest struct {
 	Names   []string // default: CachesAuto
 	Command string
 	Overlay bool // the engine can mount overlays
+	Cold    bool // start empty, and show none of the host's
 	UID     int  // the command's, on the host
 	Getenv  func(string) string
 	// Slot returns the folder for this run's writes. It is called only if there are caches.
@@ -169,12 +170,12 @@ func (s *Survey) addCache(c cache, layers string, request CacheRequest) (folders
 		}
 		switch node := s.facts.Lstat(path); {
 		case withinAny(path, s.writable) || mounts.Within(s.Path, path) || mounts.Within(s.Home, path) || s.isHidden(path): // the user's own rules decide
-		case node.IsDir() && request.Overlay && mounts.OwnerOf(node) == request.UID && s.facts.CanOverlay(path, own):
+		case node.IsDir() && !request.Cold && request.Overlay && mounts.OwnerOf(node) == request.UID && s.facts.CanOverlay(path, own):
 			s.Added.Rules = append(s.Added.Rules, mounts.Rule{Path: path, Access: mounts.Layer, LayerDir: own, Origin: OriginCache, Optional: true})
 			if secret := filepath.Join(path, c.secret); c.secret != "" && s.facts.Lstat(secret).IsDir() {
 				s.Added.Grafts = append(s.Added.Grafts, mounts.Graft{Kind: mounts.Private, Target: secret, Origin: OriginCache})
 			}
-		case node.IsDir() && c.readable && mounts.OwnerOf(node) == request.UID:
+		case node.IsDir() && !request.Cold && c.readable && mounts.OwnerOf(node) == request.UID:
 			s.add(path, mounts.Read, OriginCache)
 			s.add(filepath.Join(path, c.secret), mounts.Omit, OriginCache)
 		case node.Absent() || node.IsDir():

@@ -40,8 +40,9 @@ type Changes struct {
 	Git       []git.Work `json:"git"`
 	Notes     []string   `json:"notes,omitempty"` // what was left out
 
-	store Store
-	dir   string
+	store    Store
+	dir      string
+	required map[tree.Name]bool // those that a run which starts from them cannot do without
 }
 
 // Change is one path, before and after.

@@ -106,6 +106,14 @@ func copyTree(ctx context.Context, to *tree.Tree, target string, from *tree.Tree
 	return from.Walk(source, copyEntry)
 }
 
+// ErrGuarded means that changes cannot be started from, because of a restriction.
+var ErrGuarded = errors.New("it is hidden or protected")
+
+// untrackedMask reports whether a change only removes what the command cannot read anyway.
+func untrackedMask(l mounts.Layering, change Change) bool {
+	return change.New.Kind == "" && tree.NewSet(l.Hidden...).Covers(string(change.Name))
+}
+
 // seed puts the changes into the workspace's fresh layer, except where this run has a mount or a restriction.
 func (c *Changes) seed(l mounts.Layering) error {
 	workspace, err := c.openApplier(l.Source)
@@ -119,10 +127,18 @@ func (c *Changes) seed(l mounts.Layering) error {
 			above[name] = true
 		}
 	}
-	// Below a folder that must stay one, nothing that was meant for a file or symlink in its place can exist.
+	// A folder with a mount in it must stay one.
+	var blocked []string
 	due, err := workspace.check(slices.DeleteFunc(slices.Clone(c.Files), func(change Change) bool {
-		return guarded.Covers(string(change.Name)) || above[string(change.Name)] && change.New.Kind != Folder
+		name := string(change.Name)
+		if c.required[change.Name] && guarded.Covers(name) && !untrackedMask(l, change) || c.required[change.Name] && above[name] && change.New.hasContent() {
+			blocked = append(blocked, name)
+		}
+		return guarded.Covers(name) || above[name] && change.New.Kind != Folder
 	}), false)
+	if blocked != nil {
+		return fmt.Errorf("%s must be restored, but %w; take it out of from_base, or out of protect or hide", some(blocked), ErrGuarded)
+	}
 	if err != nil {
 		return fmt.Errorf("cannot start from the run %s: %w; restore that, or leave --from out", c.RunID, err)
 	}

@@ -53,10 +53,10 @@ func (s *Survey) Begin(ctx context.Context, runID string, layout *mounts.Layout)
 		if l.Target != s.Path {
 			continue
 		}
-		if s.layered {
+		if s.layered && !s.Throwaway {
 			r.Layer = &l
 		}
-		if s.layered && l.Copied {
+		if r.Layer != nil && l.Copied {
 			if err := saveSnapshot(l, filepath.Join(s.Scratch, snapshotFile)); err != nil {
 				return nil, err
 			}
@@ -105,7 +105,7 @@ func (r *Run) Lend(ctx context.Context, uid, gid int) error {
 	err := group.Wait()
 	r.Loans = map[string]git.Receipt{}
 	for i, l := range r.survey.loans {
-		if name, _ := mounts.Relative(l.Dir, r.survey.Scratch); !l.readOnly {
+		if name, _ := mounts.Relative(l.Dir, r.survey.Scratch); !l.readOnly && (r.Layer != nil || !r.survey.layered) {
 			r.Loans[name] = receipts[i]
 		}
 	}

@@ -22,15 +22,16 @@ const (
 
 // Request says what to survey. Its paths are real ones.
 type Request struct {
-	Path    string        // the workspace
-	Rules   []mounts.Rule // the policy's, with the workspace's own and the credential stores
-	Grafts  []mounts.Graft
-	Show    []string // paths at and below which .env files stay readable
-	From    *Changes // to start from, if any
-	Home    string
-	Scratch string // the run's folder, which need not exist yet
-	Project string // the workspace's folder in sbx's cache
-	Environ []string
+	Path      string        // the workspace
+	Rules     []mounts.Rule // the policy's, with the workspace's own and the credential stores
+	Grafts    []mounts.Graft
+	Show      []string // paths at and below which .env files stay readable
+	From      *Changes // to start from, if any
+	Throwaway bool     // an overlay's changes are not collected
+	Home      string
+	Scratch   string // the run's folder, which need not exist yet
+	Project   string // the workspace's folder in sbx's cache
+	Environ   []string
 }
 
 // Survey is what the files in and around a workspace add to its sandbox.

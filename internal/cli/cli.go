@@ -3,6 +3,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -17,13 +18,14 @@ import (
 type app struct {
 	guest    sandbox.Guest
 	settings backends.Settings
+	args     []string
 	backend  string
 	status   int // to exit with, unless a subcommand returns an error
 }
 
 // Main runs sbx with args and returns its exit status.
 func Main(guest sandbox.Guest, args []string) int {
-	a := &app{guest: guest, settings: os.Getenv}
+	a := &app{guest: guest, settings: os.Getenv, args: args}
 	root := &cobra.Command{
 		Use:   "sbx",
 		Short: "Run untrusted commands in hardened containers",
@@ -38,7 +40,8 @@ func Main(guest sandbox.Guest, args []string) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.planCommand(), diffCommand(), applyCommand(), discardCommand(),
+	root.AddCommand(a.runCommand(), a.gateCommand(), a.createCommand(), a.execCommand(), a.jobCommand(), cpCommand(), lsCommand(), rmCommand(),
+		a.planCommand(), diffCommand(), applyCommand(), discardCommand(),
 		logCommand(), allowCommand(), publishCommand(), initCommand(), trustCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
 	if err := root.Execute(); err != nil {
 		say("%v", err)
@@ -48,10 +51,12 @@ func Main(guest sandbox.Guest, args []string) int {
 }
 
 // say writes sbx's own words to standard error, each line marked as such.
-func say(format string, args ...any) {
-	for line := range strings.Lines(fmt.Sprintf(format, args...)) {
+func say(format string, args ...any) { sayTo(os.Stderr, fmt.Sprintf(format, args...)) }
+
+func sayTo(out io.Writer, text string) {
+	for line := range strings.Lines(text) {
 		if line = strings.TrimSpace(line); line != "" {
-			fmt.Fprintln(os.Stderr, "sbx:", strings.Map(sandbox.Visible, line))
+			fmt.Fprintln(out, "sbx:", strings.Map(sandbox.Visible, line))
 		}
 	}
 }

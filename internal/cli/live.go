@@ -13,12 +13,12 @@ import (
 
 // findLive returns the run that args name, or with no args the workspace's only one.
 func findLive(sources config.Sources, args []string) (sandbox.Live, error) {
-	runID := strings.Join(args, "")
-	all, err := sandbox.ListLive(sources.Environ, runID)
+	if len(args) > 0 {
+		return sandbox.FindLive(sources.Environ, args[0])
+	}
+	all, err := sandbox.ListLive(sources.Environ)
 	if err != nil {
 		return sandbox.Live{}, err
-	} else if runID != "" {
-		return all[0], nil
 	}
 	folders, _ := sandbox.FindFolders(sources.Environ)
 	dir, err := folders.Workspace(sources.Workspace)

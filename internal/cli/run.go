@@ -5,11 +5,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -86,6 +88,11 @@ func catchSignals() <-chan os.Signal {
 
 // report says whatever keeps a run from being clean.
 func report(result sandbox.Result, policy sandbox.Policy) {
+	say("%s", strings.Join(remarks(result, policy), "\n"))
+}
+
+func remarks(result sandbox.Result, policy sandbox.Policy) (lines []string) {
+	say := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
 	more := result.DeniedUnlisted
 	for i, denial := range result.Denied {
 		switch {
@@ -105,13 +112,17 @@ func report(result sandbox.Result, policy sandbox.Policy) {
 		say("this list would have served; check it, and put it in %s:\nallow = %s", config.FileName, bytes.ReplaceAll(list, []byte(`","`), []byte(`", "`)))
 	}
 	if slices.Contains(result.LimitsHit, "pids") {
-		say("the sandbox reached its limit of %d processes and threads; raise it with --pids", cmp.Or(policy.Pids, sandbox.DefaultPids))
+		limit := "on"
+		if policy.Workspace != "" { // `sbx exec` does not know the policy
+			limit = fmt.Sprint("of ", cmp.Or(policy.Pids, sandbox.DefaultPids))
+		}
+		say("the sandbox reached its limit %s processes and threads; raise it with --pids", limit)
 	}
 	if slices.Contains(result.LimitsHit, "memory") {
 		say("the kernel killed a process in the sandbox for lack of memory; allow more with --memory")
 	}
 	if result.Outcome == sandbox.TimedOut {
-		say("the command was stopped after %s; allow longer with --timeout", policy.Timeout)
+		say("the command was stopped after %s; allow longer with --timeout", cmp.Or(policy.Timeout, (time.Duration(result.DurationMS)*time.Millisecond).Round(time.Second)))
 	}
 	say("%s", strings.Join(result.Notes, "\n"))
 	if result.Changes > 0 && term.IsTerminal(unix.Stderr) {
@@ -120,5 +131,5 @@ func report(result sandbox.Result, policy sandbox.Policy) {
 	for _, hint := range result.Hints {
 		say("note: %s", hint)
 	}
-	say("%s", result.Error)
+	return append(lines, result.Error)
 }

@@ -31,17 +31,19 @@ func (o Options) Args() []string {
 // Env is the guest's whole environment. One running thread keeps its share of the process limit small.
 func Env() []string { return []string{"GOMAXPROCS=1"} }
 
-// Main runs the guest and exits if args, a program's arguments, came from Options.Args. Otherwise it returns.
+// Main runs the guest and exits if args, a program's arguments, came from this package. Otherwise it returns.
 func Main(args []string) {
-	if len(args) < 3 || args[1] != marker {
+	var err error
+	switch {
+	case len(args) >= 4 && args[1] == filesMarker:
+		err = moveFiles(args[2:])
+	case len(args) >= 3 && args[1] == marker:
+		err = run(Options{Socket: strings.TrimPrefix(args[2], "socket="), Remote: slices.Contains(args[3:], "remote")})
+	default:
 		return
 	}
-	err := run(Options{
-		Socket: strings.TrimPrefix(args[2], "socket="),
-		Remote: slices.Contains(args[3:], "remote"),
-	})
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "guest:", err)
+		fmt.Fprintln(os.Stderr, err)
 		os.Exit(125)
 	}
 	os.Exit(0)

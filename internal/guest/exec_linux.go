@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"net"
+	"os"
 	"sync"
 	"syscall"
 
@@ -21,12 +22,17 @@ func (g *guest) exec(control net.Conn, request *link.Exec) (err error) {
 		}
 	}
 	files, err := newStdio(request)
-	if err != nil {
-		return err
+	if err != nil { // too many commands at once, which must not end the others
+		for _, stream := range streams {
+			stream.Close()
+		}
+		defer control.Close()
+		return errors.Join(link.Send(control, link.Event{Exit: &link.Exit{Code: 126, StartError: err.Error()}}), link.Send(control, link.Event{Drained: true}))
 	}
 	go func() {
 		defer control.Close()
 		defer closeAll(files.ours)
+		defer streams[0].Close()
 		var outputs sync.WaitGroup
 		outputs.Go(func() { files.drain(1, streams[1]) })
 		outputs.Go(func() { files.drain(2, streams[2]) })
@@ -43,9 +49,13 @@ func (g *guest) exec(control net.Conn, request *link.Exec) (err error) {
 // run returns when the command, and everything that it started, has ended.
 func (g *guest) run(control net.Conn, request *link.Exec, files *stdio) link.Exit {
 	before := readLimitEvents()
-	pid, ended, err := g.spawner.start(texts(request.Args), &syscall.ProcAttr{
+	if info, err := os.Stat(request.Dir); err != nil || !info.IsDir() {
+		closeAll(files.theirs)
+		return link.Exit{Code: 126, StartError: "its folder does not exist"}
+	}
+	pid, family, ended, err := g.spawner.start(link.Texts(request.Args), &syscall.ProcAttr{
 		Dir:   request.Dir,
-		Env:   texts(request.Env),
+		Env:   link.Texts(request.Env),
 		Files: files.descriptors(),
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: files.terminal != nil},
 	})
@@ -57,7 +67,7 @@ func (g *guest) run(control net.Conn, request *link.Exec, files *stdio) link.Exi
 	}
 	go obey(control, pid, files)
 	status, crowded := awaitCounting(ended)
-	g.spawner.killAll()
+	g.spawner.endFamily(family)
 
 	after := readLimitEvents()
 	exit := link.Exit{OOMKilled: after.oomKills > before.oomKills, PidsHit: crowded || after.refusedForks > before.refusedForks}
@@ -84,12 +94,4 @@ func obey(control net.Conn, pid int, files *stdio) {
 			files.ours[order.CloseOutput].Close()
 		}
 	}
-}
-
-func texts(list [][]byte) []string {
-	converted := make([]string, len(list))
-	for i, text := range list {
-		converted[i] = string(text)
-	}
-	return converted
 }

@@ -18,13 +18,14 @@ import (
 // both, on a thread of its own, so children inherit that thread's confinement
 // and none can be reaped before it is known.
 type spawner struct {
-	calls   chan func()
-	waiting map[int]chan<- syscall.WaitStatus
-	idle    []chan<- struct{} // closed once no child is left
+	calls    chan func()
+	waiting  map[int]chan<- syscall.WaitStatus
+	families map[mark]bool   // of the commands that are running
+	idle     chan<- struct{} // closed once no child is left
 }
 
 func newSpawner(confine func() error) (*spawner, error) {
-	s := &spawner{calls: make(chan func()), waiting: map[int]chan<- syscall.WaitStatus{}}
+	s := &spawner{calls: make(chan func()), waiting: map[int]chan<- syscall.WaitStatus{}, families: map[mark]bool{}}
 	confined := make(chan error)
 	go func() {
 		goruntime.LockOSThread()
@@ -50,10 +51,8 @@ func (s *spawner) reap() {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
-		if errors.Is(err, unix.ECHILD) {
-			for _, idle := range s.idle {
-				close(idle)
-			}
+		if errors.Is(err, unix.ECHILD) && s.idle != nil {
+			close(s.idle)
 			s.idle = nil
 		}
 		if pid <= 0 {
@@ -67,34 +66,26 @@ func (s *spawner) reap() {
 }
 
 // start runs a program and returns the channel that gets its status.
-func (s *spawner) start(args []string, attr *syscall.ProcAttr) (pid int, ended <-chan syscall.WaitStatus, err error) {
+func (s *spawner) start(args []string, attr *syscall.ProcAttr) (pid int, family mark, ended <-chan syscall.WaitStatus, err error) {
 	path, err := lookPath(args[0], attr)
 	if err != nil {
-		return 0, nil, err
+		return 0, 0, nil, err
 	}
 	status := make(chan syscall.WaitStatus, 1)
 	started := make(chan struct{})
 	s.calls <- func() {
 		defer close(started)
+		if family, err = nextMark(); err != nil {
+			return
+		}
 		if pid, err = syscall.ForkExec(path, args, attr); err == nil {
-			s.waiting[pid] = status
+			s.waiting[pid], s.families[family] = status, true
 			// When memory runs out, the kernel should pick the command and spare its witness.
 			_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0)
 		}
 	}
 	<-started
-	return pid, status, err
-}
-
-// killAll ends every process but the guest, and waits until they are gone.
-func (s *spawner) killAll() {
-	idle := make(chan struct{})
-	s.calls <- func() {
-		_ = unix.Kill(-1, unix.SIGKILL)
-		s.idle = append(s.idle, idle)
-		s.reap()
-	}
-	<-idle
+	return pid, family, status, err
 }
 
 // lookPath searches the command's own PATH, from the command's own folder.

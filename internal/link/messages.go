@@ -114,3 +114,21 @@ type Exit struct {
 	OOMKilled  bool   // the kernel killed a process for memory while it ran
 	PidsHit    bool   // the kernel refused a process or thread while it ran
 }
+
+// Bytes converts texts for a message.
+func Bytes(texts []string) [][]byte {
+	list := make([][]byte, len(texts))
+	for i, text := range texts {
+		list[i] = []byte(text)
+	}
+	return list
+}
+
+// Texts is the reverse.
+func Texts(list [][]byte) []string {
+	texts := make([]string, len(list))
+	for i, text := range list {
+		texts[i] = string(text)
+	}
+	return texts
+}

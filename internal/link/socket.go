@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -61,10 +62,10 @@ func (s *Socket) AcceptGuest(ctx context.Context) (net.Conn, *Handover, error) {
 		return nil, nil, err
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	_, file, err := receiveFile(conn, 1)
+	_, files, err := ReceiveFiles(conn, 1, 1)
 	var handover *Handover
 	if err == nil {
-		handover, err = newHandover(file)
+		handover, err = newHandover(files[0])
 	}
 	if err != nil {
 		conn.Close()
@@ -106,28 +107,22 @@ func newHandover(file *os.File) (*Handover, error) {
 	return nil, errMalformed
 }
 
-var errMalformed = errors.New("the guest sent another kind of descriptor than it should")
+var errMalformed = errors.New("the peer did not send the descriptors that it should")
 
 // Send passes a listener with the host:port that its connections are for, or "" if they speak to the proxy.
 func (h *Handover) Send(target string, listener *net.TCPListener) error {
-	raw, err := listener.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var sendErr error
-	err = raw.Control(func(fd uintptr) { _, _, sendErr = h.WriteMsgUnix([]byte(">"+target), unix.UnixRights(int(fd)), nil) })
-	return errors.Join(err, sendErr)
+	return SendFiles(h.UnixConn, ">"+target, listener)
 }
 
 // Receive waits for the next listener, which the caller must close.
 func (h *Handover) Receive() (target string, _ net.Listener, _ error) {
 	const maxTarget = 512
-	message, file, err := receiveFile(h.UnixConn, maxTarget)
+	message, files, err := ReceiveFiles(h.UnixConn, maxTarget, 1)
 	if err != nil {
 		return "", nil, err
 	}
-	defer file.Close()
-	listener, err := net.FileListener(file)
+	defer files[0].Close()
+	listener, err := net.FileListener(files[0])
 	if _, ok := listener.(*net.TCPListener); err == nil && !ok {
 		listener.Close()
 		return "", nil, errMalformed
@@ -135,8 +130,24 @@ func (h *Handover) Receive() (target string, _ net.Listener, _ error) {
 	return string(message[min(1, len(message)):]), listener, err
 }
 
-func receiveFile(conn *net.UnixConn, size int) ([]byte, *os.File, error) {
-	message, control := make([]byte, size), make([]byte, unix.CmsgLen(4)) // room for one; the kernel closes any others
+// SendFiles sends a message, which must not be empty, with descriptors. The files must stay open meanwhile.
+func SendFiles(conn *net.UnixConn, message string, files ...syscall.Conn) error {
+	fds := make([]int, len(files))
+	for i, file := range files {
+		raw, err := file.SyscallConn() // Fd would make it blocking
+		if err != nil {
+			return err
+		} else if err := raw.Control(func(fd uintptr) { fds[i] = int(fd) }); err != nil {
+			return err
+		}
+	}
+	_, _, err := conn.WriteMsgUnix([]byte(message), unix.UnixRights(fds...), nil)
+	return err
+}
+
+// ReceiveFiles reads a message of up to size bytes that has exactly count descriptors.
+func ReceiveFiles(conn *net.UnixConn, size, count int) (message []byte, files []*os.File, _ error) {
+	message, control := make([]byte, size), make([]byte, unix.CmsgLen(4*count)) // the kernel closes any more
 	n, controlSize, _, _, err := conn.ReadMsgUnix(message, control)
 	if err != nil || controlSize == 0 {
 		return nil, nil, errors.Join(err, errMalformed)
@@ -145,9 +156,14 @@ func receiveFile(conn *net.UnixConn, size int) ([]byte, *os.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	fds, err := unix.ParseUnixRights(&unix.SocketControlMessage{Header: header, Data: data})
-	if err != nil || len(fds) != 1 {
+	fds, _ := unix.ParseUnixRights(&unix.SocketControlMessage{Header: header, Data: data})
+	for _, fd := range fds {
+		if files = append(files, os.NewFile(uintptr(fd), "passed")); len(fds) != count {
+			files[len(files)-1].Close()
+		}
+	}
+	if len(fds) != count {
 		return nil, nil, errMalformed
 	}
-	return message[:n], os.NewFile(uintptr(fds[0]), "from the guest"), nil
+	return message[:n], files, nil
 }

@@ -3,9 +3,11 @@ package tree
 import (
 	"archive/tar"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"time"
 )
@@ -41,30 +43,62 @@ func (t *Tree) Pack(archive *tar.Writer, name, source string, info Info) error {
 	return err
 }
 
-// Unpack carries out an untrusted archive from Pack, which ends with the name "." and holds
-// up to limit bytes of content. What it creates gets the owner of the tree.
-func (t *Tree) Unpack(r io.Reader, limit int64) error {
-	top, err := t.Lstat(".")
-	for archive := tar.NewReader(r); err == nil; {
-		var header *tar.Header
-		switch header, err = archive.Next(); {
-		case errors.Is(err, io.EOF):
+// ReadArchive visits the entries of an untrusted archive from Pack, which must end with the name ".".
+func ReadArchive(r io.Reader, visit func(*tar.Header, io.Reader) error) error {
+	for archive := tar.NewReader(r); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
 			return io.ErrUnexpectedEOF
-		case err != nil:
-		case header.Name == ".":
+		} else if err != nil {
+			return err
+		} else if header.Name = path.Clean(header.Name); header.Name == "." {
 			return nil
-		case header.Size > limit:
-			return errors.New("the archive is too large")
-		default:
-			limit -= header.Size
-			err = t.unpack(header, archive, Info{Mode: fs.FileMode(header.Mode).Perm(), UID: top.UID, GID: top.GID})
+		} else if !Valid(header.Name) {
+			return fmt.Errorf("the archive has the name %.200q", header.Name)
+		} else if err := visit(header, archive); err != nil {
+			return err
 		}
 	}
-	return err
+}
+
+// Unpack makes the tree as an archive of up to limit bytes of content has it. What it creates gets the owner of the tree.
+func (t *Tree) Unpack(r io.Reader, limit int64) error {
+	return t.unpackAll(r, limit, func(*tar.Header, Info) (bool, error) { return true, nil })
+}
+
+// Extract is Unpack that only adds and overwrites: it removes no folder, and makes those that are
+// missing. rename gives each entry's name in the tree, or "" to leave it out.
+func (t *Tree) Extract(r io.Reader, limit int64, rename func(string) string) error {
+	return t.unpackAll(r, limit, func(header *tar.Header, owner Info) (bool, error) {
+		if header.Name = rename(header.Name); header.Name == "" || !slices.Contains([]byte{tar.TypeReg, tar.TypeDir, tar.TypeSymlink}, header.Typeflag) {
+			return false, nil
+		}
+		if present, _ := t.Lstat(header.Name); present.Mode.IsDir() && header.Typeflag != tar.TypeDir {
+			return false, fmt.Errorf("%q is a folder, and stays one; move it away", path.Join(t.path, header.Name))
+		}
+		return true, t.MakeFolders(path.Dir(header.Name), func(string) Info { return Info{Mode: fs.ModeDir | 0o755, UID: owner.UID, GID: owner.GID} })
+	})
+}
+
+func (t *Tree) unpackAll(r io.Reader, limit int64, admit func(*tar.Header, Info) (bool, error)) error {
+	top, err := t.Lstat(".")
+	if err != nil {
+		return err
+	}
+	return ReadArchive(r, func(header *tar.Header, content io.Reader) error {
+		if header.Size > limit {
+			return errors.New("the archive is too large")
+		}
+		limit -= header.Size
+		if admitted, err := admit(header, top); !admitted || err != nil {
+			return err
+		}
+		return t.unpack(header, content, Info{Mode: fs.FileMode(header.Mode).Perm(), UID: top.UID, GID: top.GID})
+	})
 }
 
 func (t *Tree) unpack(header *tar.Header, content io.Reader, info Info) error {
-	name := path.Clean(header.Name)
+	name := header.Name
 	present, err := t.Lstat(name)
 	if err != nil || name == "." {
 		return err
@@ -72,15 +106,18 @@ func (t *Tree) unpack(header *tar.Header, content io.Reader, info Info) error {
 	if header.Typeflag == tar.TypeDir && present.Mode.IsDir() {
 		return t.Chmod(name, info.Mode|0o700)
 	}
-	if err := t.RemoveAll(name); err != nil {
-		return err
+	if present.Mode.IsDir() || header.Typeflag != tar.TypeReg {
+		if err := t.RemoveAll(name); err != nil {
+			return err
+		}
 	}
 	switch header.Typeflag {
 	case tar.TypeDir:
 		info.Mode |= fs.ModeDir
 	case tar.TypeSymlink:
 		info.Mode, content = fs.ModeSymlink, strings.NewReader(header.Linkname)
-	case tar.TypeReg:
+	case tar.TypeReg: // an archive that is cut short leaves the old one
+		return t.Replace(name, ".sbx-draft", info, content)
 	default:
 		return nil
 	}

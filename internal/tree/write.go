@@ -60,12 +60,17 @@ func (t *Tree) Replace(name, draft string, info Info, content io.Reader) error {
 		err = t.Create(draft, info, content)
 	}
 	if err == nil {
-		err = t.at("replace", name, func(dir int, base string) error { return unix.Renameat(dir, path.Base(draft), dir, base) })
+		err = t.Rename(draft, path.Base(name))
 	}
 	if err != nil {
 		_ = t.Remove(draft)
 	}
 	return err
+}
+
+// Rename gives an entry another name in the same folder.
+func (t *Tree) Rename(name, base string) error {
+	return t.at("rename", name, func(dir int, old string) error { return unix.Renameat(dir, old, dir, base) })
 }
 
 // MakeFolders creates the folder name and those above it, as far as they are missing, as like describes them.

@@ -56,7 +56,7 @@ func (b *Backend) lookUp(ctx context.Context, name string) (runtime.Image, error
 	if _, err = b.client.SnapshotService(b.config.Snapshotter).Stat(ctx, top); errdefs.IsNotFound(err) {
 		err = image.Unpack(unpacking, b.config.Snapshotter)
 	}
-	return runtime.Image{ID: top, Env: spec.Config.Env}, err
+	return runtime.Image{ID: top, Digest: image.Target().Digest.String(), Env: spec.Config.Env}, err
 }
 
 func (b *Backend) pull(ctx context.Context, named reference.Named, meter *images.Progress) error {

@@ -67,6 +67,7 @@ func (w *World) atRandomMoments(signal syscall.Signal, check func(Outcome)) {
 var crashCases = []testCase{
 	{"commits are kept", commitsOutliveACrash},
 	{"an overlay's changes are kept", changesOutliveACrash},
+	{"a warm sandbox dies with its supervisor", warmSandboxDiesWithItsSupervisor},
 
 	{"the command dies with sbx", func(w *World) {
 		for _, transport := range w.Features.Transports {

@@ -108,6 +108,7 @@ func Run(t *testing.T, target Target) {
 	t.Run("masks", func(t *testing.T) { run(t, maskCases) })
 	t.Run("git", func(t *testing.T) { run(t, gitCases) })
 	t.Run("layers", func(t *testing.T) { run(t, layerCases) })
+	t.Run("warm", func(t *testing.T) { run(t, warmCases) })
 	t.Run("policy", func(t *testing.T) { run(t, policyCases) })
 	t.Run("network", func(t *testing.T) { run(t, networkCases) })
 	for _, transport := range target.Features.Transports {
