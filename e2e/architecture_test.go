@@ -15,8 +15,8 @@ const module = "github.com/sbx/sbx/"
 var layers = [][]string{
 	{"e2e", "e2e/testbed", "e2e/fixtures"},
 	{"cmd/sbx"},
-	{"internal/cli", "internal/doctor"},
-	{"backends", "config", "gates"},
+	{"internal/cli", "internal/doctor", "internal/mcp"},
+	{"backends", "config", "gates", "agents", "grants"},
 	{"sandbox"},
 	{"runtime/docker", "runtime/containerd", "runtime/native"},
 	{"runtime", "runtime/oci", "internal/golden", "runtime/runtimetest", "runtime/runtimetest/probe"},
@@ -39,6 +39,7 @@ var confined = []struct {
 	{module + "runtime/containerd", []string{"backends"}, "the same"},
 	{module + "runtime/native", []string{"backends"}, "the same"},
 	{"github.com/elazarl/goproxy", []string{"network"}, "its defaults are unsafe, and are overridden in one place"},
+	{"github.com/modelcontextprotocol/", []string{"internal/mcp", "internal/cli"}, "the library needs no protocol"},
 	{"github.com/spf13/cobra", []string{"internal/cli"}, "the library has no flags"},
 }
 

@@ -30,6 +30,7 @@ type session struct {
 	Runner
 	gates        Set
 	dir          string
+	sheets       []workspace.Sheet // for every gate
 	evidenceRoom atomic.Int64
 }
 
@@ -49,7 +50,7 @@ func (s *session) prepare(ctx context.Context, g Gate) (*sandbox.Step, error) {
 	if err := errors.Join(err, dirErr, os.Mkdir(step.Caches, 0o700)); err != nil {
 		return nil, err
 	}
-	var sheets []workspace.Sheet
+	sheets := slices.Clone(s.sheets)
 	for _, need := range g.Needs {
 		if err := inherit(step.Caches, s.path(need, cachesFolder)); err != nil {
 			return nil, fmt.Errorf("cannot copy the caches of %s: %w", need, err)
@@ -65,7 +66,9 @@ func (s *session) prepare(ctx context.Context, g Gate) (*sandbox.Step, error) {
 		}
 		sheets = append(sheets, base)
 	}
-	if sheets != nil {
+	if len(sheets) > 0 && g.Policy.WorkspaceMode == sandbox.ReadWrite {
+		return nil, invalid("it writes to the checkout, which does not have the changes to judge; apply them first")
+	} else if len(sheets) > 0 {
 		step.Seed, err = workspace.Compose(s.path(g.Name, seedFolder), dir, sheets...)
 	}
 	return step, err

@@ -13,15 +13,17 @@ import (
 
 	"github.com/sbx/sbx/network"
 	"github.com/sbx/sbx/sandbox"
+	"github.com/sbx/sbx/workspace"
 )
 
 // Runner runs gates.
 type Runner struct {
 	Sandboxes sandbox.Runner
-	Base      string // the commit that FromBase restores from, which gates get as SBX_BASE_SHA; "" for none
-	Jobs      int    // how many run at once; 0 means one for each CPU
-	FailFast  bool   // stop all at the first that does not pass
-	Reports   *Dir   // nil for none
+	Base      string             // the commit that FromBase restores from, which gates get as SBX_BASE_SHA; "" for none
+	From      *workspace.Changes // what every gate has on top of the workspace; nil for nothing
+	Jobs      int                // how many run at once; 0 means one for each CPU
+	FailFast  bool               // stop all at the first that does not pass
+	Reports   *Dir               // nil for none
 	Progress  Progress
 }
 
@@ -45,6 +47,13 @@ func (r Runner) Run(ctx context.Context, all Set, names ...string) (report Repor
 	defer func() { err = errors.Join(err, scratch.Remove()) }()
 	s := &session{Runner: r, gates: gates, dir: scratch.Dir}
 	s.evidenceRoom.Store(MaxEvidence)
+	if r.From != nil && len(r.From.Files) > 0 {
+		sheet, err := r.From.Sheet(s.path(".from"))
+		if err != nil {
+			return Report{}, err
+		}
+		s.sheets = []workspace.Sheet{sheet}
+	}
 	report = s.schedule(ctx)
 	return report, errors.Join(r.Reports.write(report, s), context.Cause(ctx))
 }

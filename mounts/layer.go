@@ -75,7 +75,7 @@ func (p *planner) placeLayers() {
 		p.describe(&l)
 
 		switch above, _ := nearest(p.points, filepath.Dir(target)); {
-		case pt.copied && above.scratch != "" && !above.ReadOnly && len(l.Points) == 0:
+		case pt.copied && above.scratch != "" && above.Source != p.Home && !above.ReadOnly && len(l.Points) == 0:
 			// In a private folder a copy needs no mount, and so can be renamed like any file.
 			l.Dir = above.Source + strings.TrimPrefix(target, above.Target)
 			p.layout.Scratch = append(p.layout.Scratch, Entry{Path: filepath.Dir(above.scratch + strings.TrimPrefix(target, above.Target)), Type: fs.ModeDir})

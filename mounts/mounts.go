@@ -68,6 +68,7 @@ type Request struct {
 	Volatile  bool     // the caller can delete what a mount leaves in a work folder
 	Seeded    bool     // the workspace needs a layer even if it is read-only
 	Harmless  []string // files inside stores that stay readable
+	Home      string   // a folder to use in place of ScratchHome, whose entries are then meant for it
 	Scratch   string   // the run's scratch folder, which need not exist yet
 
 	// Etc holds files for /etc. With HostImage they are all of it; otherwise each covers the image's.

@@ -210,6 +210,10 @@ func (p *planner) placeOwn() {
 	}
 	own(GuestDir, Entry{Path: ScratchGuest, Type: fs.ModeDir}, true)
 	own(HomeDir, Entry{Path: ScratchHome, Type: fs.ModeDir}, false)
+	if home := p.points[HomeDir]; p.Home != "" {
+		home.Source = p.Home
+		p.points[HomeDir] = home
+	}
 	own(p.layout.TempDir, Entry{Path: ScratchTemp, Type: fs.ModeDir}, false)
 	if p.HostImage {
 		own("/etc", Entry{Path: "etc", Type: fs.ModeDir}, true)

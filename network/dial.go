@@ -80,6 +80,8 @@ func (p *Proxy) vet(ctx context.Context, t Target, viaCompany bool) ([]netip.Add
 	filter := p.filter.Load()
 	if decision := filter.Judge(t); !decision.Allowed {
 		return nil, decision
+	} else if decision.Rule == byForward {
+		return nil, nil
 	}
 	found := lookup{addrs: filter.pinned[t.Host]}
 	if found.addrs == nil {

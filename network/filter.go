@@ -161,6 +161,13 @@ func (f *Filter) forwardOf(t Target) string {
 	return f.forwards[t.Port]
 }
 
+// StaysOnMachine reports whether a rule is for a port that is forwarded to this machine's loopback.
+func (f *Filter) StaysOnMachine(rule Rule) bool {
+	outside, _ := ParseTarget(f.forwardOf(Target{rule.Host, rule.Port}), 0)
+	addr, _ := netip.ParseAddr(outside.Host)
+	return outside.Host == Localhost || addr.IsLoopback()
+}
+
 // Names returns up to limit of the hosts that rules name exactly.
 func (f *Filter) Names(limit int) (names []string) {
 	for _, rules := range []ruleSet{f.allow, f.secret} {

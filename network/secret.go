@@ -1,7 +1,7 @@
 package network
 
 import (
-	"crypto/rand"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -21,14 +21,17 @@ type Secret struct {
 	Host        Rule
 	Placeholder string
 	Value       string
+	Cleartext   bool // Host is a forward to this machine's own loopback, with no TLS
 
 	// A package mirror's token is good only for reading, and only below Path.
 	ReadOnly bool
 	Path     string
 }
 
-// NewPlaceholder returns text that needs no escaping in a URL, a header or a config file.
-func NewPlaceholder() string { return "sbx-placeholder-" + strings.ToLower(rand.Text()) }
+// Placeholder needs no escaping in a URL, a header or a config file. It is the same in every run, so a program that remembers it goes on working.
+func Placeholder(name string) string {
+	return fmt.Sprintf("sbx-placeholder-%.12x", sha256.Sum256([]byte(name)))
+}
 
 // ParseSecretHost is ParseRule with port 443 as the only default.
 func ParseSecretHost(text string) (Rule, error) {

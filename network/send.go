@@ -111,7 +111,7 @@ func (p *Proxy) send(r *http.Request, target Target, claimed string, ownTLS bool
 func (p *Proxy) prepareSecret(r *http.Request, target Target, swap bool) scrubber {
 	hidden := p.secretTexts
 	for _, secret := range p.Secrets {
-		if swap && secret.Host.covers(target) && secret.covers(r) {
+		if (swap || secret.Cleartext) && secret.Host.covers(target) && secret.covers(r) {
 			hidden = hidden.with(secret.swap(r.Header)...)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"regexp"
+	"slices"
 	"sync"
 
 	"github.com/elazarl/goproxy"
@@ -73,7 +74,8 @@ func (way passage) Close() error {
 func (way passage) carry(client net.Conn, reader *bufio.Reader) {
 	p := way.proxy
 	if way.origin == nil {
-		p.terminator().serve(client, reader, way.target, p.filter.Load().ends(way.target))
+		cleartext := slices.ContainsFunc(p.Secrets, func(s Secret) bool { return s.Cleartext && s.Host.covers(way.target) })
+		p.terminator().serve(client, reader, way.target, p.filter.Load().ends(way.target) && !cleartext)
 		return
 	}
 	Join(p.ctx, client, way.origin, &way.received, func() error {

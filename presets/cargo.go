@@ -74,7 +74,7 @@ func (b *builder) cargo() error {
 	b.Roots = append(b.Roots, config.HTTP.CAInfo)
 	// Cargo reads this in every folder above a project, so it works wherever CARGO_HOME is.
 	text, err := toml.Marshal(inside)
-	if b.write("/.cargo/config.toml", string(text)); err != nil || inside.Source["crates-io"].ReplaceWith != "" {
+	if b.Fixed = map[string]string{"/.cargo/config.toml": string(text)}; err != nil || inside.Source["crates-io"].ReplaceWith != "" {
 		return err
 	}
 	return b.allow("index.crates.io:443", "static.crates.io:443")

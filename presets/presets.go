@@ -36,7 +36,8 @@ type Host struct {
 // Setup points the client inside at the hosts.
 type Setup struct {
 	Env   []string
-	Files map[string]string // by their path in the sandbox
+	Files map[string]string // by their path in the sandbox's home
+	Fixed map[string]string // read-only ones, anywhere
 	Read  []string          // host paths to show
 }
 
@@ -147,7 +148,7 @@ func (b *builder) lend(u *url.URL, path, token, file string) string {
 		b.Notices = append(b.Notices, fmt.Sprintf("%s: the token for %s is not passed: %v", b.Name, u.Host, err))
 		return ""
 	}
-	secret := network.Secret{Host: host, Placeholder: network.NewPlaceholder(), Value: token, ReadOnly: true, Path: path}
+	secret := network.Secret{Host: host, Placeholder: network.Placeholder(fmt.Sprint(b.Name, len(b.Secrets))), Value: token, ReadOnly: true, Path: path}
 	b.Secrets = append(b.Secrets, secret)
 	return secret.Placeholder
 }

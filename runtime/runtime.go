@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/netip"
 	"time"
+
+	"github.com/sbx/sbx/images"
 )
 
 // Backend translates a Plan for one kind of engine and decides nothing itself.
@@ -24,6 +26,12 @@ type Backend interface {
 	List(ctx context.Context) ([]Resource, error)
 	// Remove returns once the resource is gone. One that is already gone is no error.
 	Remove(ctx context.Context, resource Resource) error
+}
+
+// Builder is a Backend that can build an image.
+type Builder interface {
+	// Build returns the reference of a recipe's image, and builds that if it is missing or again is set.
+	Build(ctx context.Context, recipe images.Recipe, again bool, progress io.Writer) (string, error)
 }
 
 // DefaultTimeout bounds a call to an engine. It leaves room for one that starts hundreds of containers at once.

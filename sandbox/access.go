@@ -25,7 +25,7 @@ type access struct {
 }
 
 // gatherAccess reads the operator's configuration. With dryRun it fetches no --secret and writes nothing.
-func (r *Runner) gatherAccess(ctx context.Context, policy Policy, filter *network.Filter, dryRun bool) (_ *access, err error) {
+func (r *Runner) gatherAccess(ctx context.Context, policy Policy, given []*presets.Preset, filter *network.Filter, dryRun bool) (_ *access, err error) {
 	a, env := &access{Config: network.Config{Filter: filter}}, environ(r.Environ)
 	places, err := FindFolders(env)
 	if err != nil {
@@ -42,10 +42,13 @@ func (r *Runner) gatherAccess(ctx context.Context, policy Policy, filter *networ
 	for _, path := range policy.Write {
 		operator.Writable = append(operator.Writable, facts.Resolve(places.expand(path, workspace)).Real)
 	}
+	for _, preset := range given {
+		a.allow(preset)
+	}
 	err = errors.Join(
 		a.addPresets(ctx, operator, policy),
 		a.addSecrets(ctx, secretSources{places, workspace, env, r.notices(), dryRun}, policy),
-		filter.CheckRequestRules())
+		filter.CheckRequestRules(), a.checkCleartext())
 	// A run that allows nothing yet must not fail for the sake of a proxy that it may never use.
 	var companyErr error
 	if a.Company, companyErr = network.CompanyFromEnv(env.get); companyErr != nil && filter.AllowsAny() {
@@ -70,18 +73,32 @@ func (a *access) addPresets(ctx context.Context, operator presets.Operator, poli
 		if err != nil {
 			return err
 		}
-		for _, host := range preset.Hosts {
-			if allowed {
-				a.Filter.AllowFor(preset.Name, host.Rule, host.Mirror)
-			} else {
-				a.Filter.DenyFor(preset.Name, host.Rule)
-			}
-		}
 		if allowed {
-			a.presets, a.hide = append(a.presets, preset), append(a.hide, preset.Hide...)
-			for _, secret := range preset.Secrets {
-				a.addSecret(secret)
-			}
+			a.allow(preset)
+			continue
+		}
+		for _, host := range preset.Hosts {
+			a.Filter.DenyFor(preset.Name, host.Rule)
+		}
+	}
+	return nil
+}
+
+func (a *access) allow(preset *presets.Preset) {
+	a.presets, a.hide = append(a.presets, preset), append(a.hide, preset.Hide...)
+	for _, host := range preset.Hosts {
+		a.Filter.AllowFor(preset.Name, host.Rule, host.Mirror)
+	}
+	for _, secret := range preset.Secrets {
+		a.addSecret(secret)
+	}
+}
+
+// checkCleartext holds a secret with no TLS to this machine.
+func (a *access) checkCleartext() error {
+	for _, secret := range a.Secrets {
+		if secret.Cleartext && !a.Filter.StaysOnMachine(secret.Host) {
+			return fmt.Errorf("a secret is sent in the clear only to this machine's own loopback; add --forward %d, or use HTTPS", secret.Host.Port)
 		}
 	}
 	return nil
@@ -108,12 +125,13 @@ func (a *access) additions(scratch string, hostImage bool) (rules []mounts.Rule,
 				rules = append(rules, mounts.Rule{Path: path, Access: mounts.Read, Origin: preset.Name, Optional: true})
 			}
 			for _, path := range slices.Sorted(maps.Keys(setup.Files)) {
-				name, inHome := mounts.Relative(path, mounts.HomeDir)
-				if name = filepath.Join(mounts.ScratchHome, name); !inHome {
-					name = fmt.Sprint("preset", len(grafts))
-					grafts = append(grafts, mounts.Graft{Kind: mounts.Provided, Target: path, Source: filepath.Join(scratch, name), ReadOnly: true, IsFile: true, Origin: preset.Name})
-				}
-				entries = append(entries, mounts.Entry{Path: name, Content: setup.Files[path]})
+				name, _ := mounts.Relative(path, mounts.HomeDir)
+				entries = append(entries, mounts.Entry{Path: filepath.Join(mounts.ScratchHome, name), Content: setup.Files[path]})
+			}
+			for _, path := range slices.Sorted(maps.Keys(setup.Fixed)) {
+				name := fmt.Sprint("fixed", len(grafts))
+				grafts = append(grafts, mounts.Graft{Kind: mounts.Provided, Target: path, Source: filepath.Join(scratch, name), ReadOnly: true, IsFile: true, Origin: preset.Name})
+				entries = append(entries, mounts.Entry{Path: name, Content: setup.Fixed[path]})
 			}
 		}
 	}

@@ -48,7 +48,7 @@ func (p planning) draw(ctx context.Context) (*blueprint, error) {
 	b := &blueprint{Plan: p.process(), upload: p.upload}
 	b.Scratch = filepath.Join(h.Scratch, b.FolderName())
 	request := mounts.Request{
-		Workspace: h.workspace, Scratch: b.Scratch, HostImage: p.image == images.HostRef, Grafts: p.grafts(),
+		Workspace: h.workspace, Scratch: b.Scratch, HostImage: p.image == images.HostRef, Grafts: p.grafts(), Home: p.options.Home,
 		Overlay: p.overlay, Volatile: p.engine.Unprivileged || os.Geteuid() == 0, Seeded: p.from != nil,
 	}
 	var err error

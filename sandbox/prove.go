@@ -33,7 +33,7 @@ func (s *Sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts) 
 	}
 	setup := &link.Setup{
 		BootID:   bootID,
-		Sentinel: link.Sentinel{From: filepath.Join(mounts.GuestDir, sentinelName), To: filepath.Join(mounts.HomeDir, sentinelName)},
+		Sentinel: link.Sentinel{From: filepath.Join(mounts.GuestDir, sentinelName), To: filepath.Join(b.layout.TempDir, sentinelName)},
 		Pids:     b.Limits.Pids,
 		Interfaces: map[runtime.Network]link.Interfaces{
 			runtime.RelayNetwork: link.OneIPv4Interface, runtime.OpenNetwork: link.AnyInterfaces,
@@ -62,7 +62,7 @@ func (s *Sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts) 
 	if source, ok := sources[reply.Unseen]; ok {
 		return &runtime.UnseenError{Path: cmp.Or(source, reply.Unseen)}
 	}
-	if !b.upload && !takeSentinel(filepath.Join(b.Scratch, mounts.ScratchHome), b.RunID) {
+	if !b.upload && !takeSentinel(filepath.Join(b.Scratch, mounts.ScratchTemp), b.RunID) {
 		return &runtime.UnseenError{Path: b.Scratch}
 	}
 	return nil

@@ -27,6 +27,7 @@ const (
 	OutOfMemory Outcome = "oom"                 // killed, and the kernel says it was for memory
 	Refused     Outcome = "refused"             // the request is wrong, or cannot be enforced
 	Unavailable Outcome = "sandbox_unavailable" // the engine or the machine failed before the command started
+	NoLogin     Outcome = "no_login"            // an agent has nothing to sign in with
 	Lost        Outcome = "lost"                // it started, and its status or some of its output did not arrive
 )
 

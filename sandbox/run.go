@@ -20,19 +20,25 @@ import (
 // command as SIGTERM would. If only the teardown failed, the Result still holds
 // the command's status.
 func (r *Runner) Run(ctx context.Context, policy Policy, command Command) (Result, error) {
+	return r.RunWith(ctx, policy, Options{}, command)
+}
+
+// RunWith is Run with Options.
+func (r *Runner) RunWith(ctx context.Context, policy Policy, options Options, command Command) (Result, error) {
 	began, runID := time.Now(), runtime.NewRunID()
-	result, err := r.run(ctx, runID, policy, command)
+	result, err := r.run(ctx, runID, policy, options, command)
 	r.stamp(&result, runID, began, err)
 	return result, err
 }
 
-func (r *Runner) run(ctx context.Context, runID string, policy Policy, command Command) (Result, error) {
+func (r *Runner) run(ctx context.Context, runID string, policy Policy, options Options, command Command) (Result, error) {
 	if err := command.check(); err != nil {
 		err = runtime.Errorf(runtime.ErrInvalid, "%w", err)
 		return Failure(err), err
 	}
 	startCtx, started := interruptible(ctx, command.Signals)
-	s, err := r.create(startCtx, runID, policy, Options{Program: command.Args[0], terminal: command.Terminal != nil})
+	options.Program, options.terminal = cmp.Or(options.Program, command.Args[0]), command.Terminal != nil
+	s, err := r.create(startCtx, runID, policy, options)
 	if signal := started(); signal != 0 {
 		if s != nil {
 			s.hurry = true
@@ -49,6 +55,17 @@ func (r *Runner) run(ctx context.Context, runID string, policy Policy, command C
 	result, err := s.Exec(ctx, command)
 	closed, closeErr := s.Close()
 	return result.Merge(closed), errors.Join(err, closeErr)
+}
+
+// Build returns the reference of a recipe's image, which it builds if it is missing or again is set. A stopping signal ends that.
+func (r *Runner) Build(ctx context.Context, signals <-chan os.Signal, recipe images.Recipe, again bool) (string, error) {
+	builder, can := r.Backend.(runtime.Builder)
+	if !can {
+		return "", runtime.Errorf(runtime.ErrUnsupported, "the %s backend cannot build an image; use Docker, or --image host", r.Backend.Name())
+	}
+	ctx, done := interruptible(ctx, signals)
+	defer done()
+	return builder.Build(ctx, recipe, again, r.notices())
 }
 
 // interruptible returns a context that a stopping signal ends, until started is called and returns that signal.
@@ -95,7 +112,7 @@ func (r *Runner) begin(ctx context.Context, runID string, policy Policy, options
 	if err := policy.Unsupported(r.Backend.Name(), p.engine); err != nil {
 		return p, err
 	}
-	if p.access, err = r.gatherAccess(ctx, policy, filter, dryRun); err != nil {
+	if p.access, err = r.gatherAccess(ctx, policy, options.Presets, filter, dryRun); err != nil {
 		return p, err
 	}
 	p.approach, err = firstApproach(policy, filter)

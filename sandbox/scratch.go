@@ -39,7 +39,14 @@ func makeScratch(b *blueprint, p planning) error {
 	}
 	user := p.host.account.User
 	sentinel := mounts.Entry{Path: filepath.Join(mounts.ScratchGuest, sentinelName), Content: b.RunID}
-	if err := fillScratch(b.Scratch, append(b.layout.Scratch, sentinel), user); err != nil {
+	entries := append(b.layout.Scratch, sentinel)
+	if p.options.Home != "" {
+		var err error
+		if entries, err = fillHome(p.options.Home, entries, user); err != nil {
+			return err
+		}
+	}
+	if err := fillScratch(b.Scratch, entries, user); err != nil {
 		return err
 	}
 	for _, dir := range b.folders {

@@ -26,6 +26,7 @@ const secretCommandLimit = 2 * time.Minute
 type secretSpec struct {
 	name, kind, source string
 	host               network.Rule
+	cleartext          bool
 }
 
 // parseSecret never quotes more than the name, in case the value itself was given.
@@ -37,6 +38,10 @@ func parseSecret(text string) (s secretSpec, err error) {
 	}
 	if name == "" || strings.Trim(strings.ToLower(name), "abcdefghijklmnopqrstuvwxyz0123456789_") != "" || !slices.Contains([]string{"env", "file", "cmd"}, s.kind) || s.source == "" {
 		return s, errors.New("a --secret is malformed; write NAME@HOST, or NAME=env:OTHER@HOST, NAME=file:PATH@HOST or NAME=cmd:COMMAND@HOST, and never the value itself")
+	}
+	if s.cleartext = strings.HasPrefix(text[at+1:], "http://"+network.Localhost+":"); s.cleartext {
+		s.host, err = network.ParseRule(text[at+1:])
+		return s, err
 	}
 	if s.host, err = network.ParseSecretHost(text[at+1:]); err != nil {
 		return s, fmt.Errorf("--secret %s: its host: %w", name, err)
@@ -115,7 +120,7 @@ func (a *access) addSecrets(ctx context.Context, from secretSources, policy Poli
 		case slices.ContainsFunc(policy.Env, func(variable string) bool { return strings.HasPrefix(variable+"=", spec.name+"=") }):
 			err = errors.New("--env sets that variable too; drop one of them")
 		case !seen:
-			if secret = (fetched{spec, network.Secret{Placeholder: network.NewPlaceholder()}}); !from.dryRun {
+			if secret = (fetched{spec, network.Secret{Placeholder: network.Placeholder(spec.name)}}); !from.dryRun {
 				secret.Value, err = from.fetch(ctx, spec)
 			}
 			if err == nil && !from.dryRun && slices.ContainsFunc(from.env.fill(policy.Env), func(variable string) bool { return strings.HasSuffix(variable, "="+secret.Value) }) {
@@ -128,7 +133,7 @@ func (a *access) addSecrets(ctx context.Context, from secretSources, policy Poli
 		if err != nil {
 			return fmt.Errorf("--secret %s: %w", spec.name, err)
 		}
-		secret.Host = spec.host
+		secret.Host, secret.Cleartext = spec.host, spec.cleartext
 		a.addSecret(secret.Secret)
 	}
 	return nil

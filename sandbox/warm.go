@@ -11,11 +11,12 @@ import (
 
 	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/network"
+	"github.com/sbx/sbx/presets"
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/workspace"
 )
 
-// Options are what a sandbox that lasts has beyond its Policy.
+// Options are what a sandbox can have beyond its Policy.
 type Options struct {
 	// Name lets other processes find the sandbox with FindLive, beside its run's id.
 	Name string
@@ -23,6 +24,10 @@ type Options struct {
 	Idle time.Duration
 	// Program is a command on the host's PATH that the host image should have, beside the toolchains that it knows.
 	Program string
+	// Home is a folder of the caller's to be HOME, which so lasts. The engine must be able to see it.
+	Home string
+	// Presets are allowed as those that Policy.Allow names are.
+	Presets []*presets.Preset
 	// Step makes the sandbox one step of a larger job.
 	Step *Step
 
@@ -238,6 +243,21 @@ func (s *Sandbox) tally() (t tally) {
 		t.listed, t.unlisted = s.proxy.Denials()
 	}
 	return t
+}
+
+// Denials returns what the sandbox has been refused so far.
+func (s *Sandbox) Denials() []network.Denial { return s.tally().listed }
+
+// Peek puts an overlay's changes to files, as they are now, in the new folder dir. It returns nil if the workspace has no overlay.
+func (s *Sandbox) Peek(dir string) (*workspace.Changes, error) {
+	if s.plan.upload && s.work.Layer != nil {
+		s.opening.Lock()
+		defer s.opening.Unlock()
+		if err := s.fetch(s.plan); err != nil {
+			return nil, err
+		}
+	}
+	return s.work.Peek(dir)
 }
 
 // describe completes a Result of the time since began.

@@ -32,8 +32,8 @@ type collector struct {
 	dropped map[string][]string // names by reason
 }
 
-// collectFiles fills c.Files and writes their content.
-func (c *Changes) collectFiles(l mounts.Layering, before tree.Snapshot, content io.Writer) (err error) {
+// collectFiles fills c.Files and writes their content. Only once the sandbox has ended can it open what that has closed.
+func (c *Changes) collectFiles(l mounts.Layering, before tree.Snapshot, content io.Writer, ended bool) (err error) {
 	k := &collector{Changes: c, guarded: tree.NewSet(l.Guarded...), before: before, content: bufio.NewWriterSize(content, 256<<10), dropped: map[string][]string{}}
 	if k.lower, err = tree.Open(l.Source); err != nil {
 		return err
@@ -42,14 +42,14 @@ func (c *Changes) collectFiles(l mounts.Layering, before tree.Snapshot, content 
 	if !l.Copied {
 		l.Dir = filepath.Join(l.Dir, mounts.LayerUpper)
 	}
-	if err := os.Chmod(l.Dir, 0o700); err != nil {
-		return err
+	if ended {
+		_ = os.Chmod(l.Dir, 0o700) // or opening it fails
 	}
 	if k.upper, err = tree.Open(l.Dir); err != nil {
 		return err
 	}
 	defer k.upper.Close()
-	k.upper.Pry = true
+	k.upper.Pry = ended
 
 	after, err := k.survey()
 	if err != nil {

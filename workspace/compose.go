@@ -20,6 +20,33 @@ type Sheet struct {
 	// Exact are globs for which the workspace is to have just what Dir has. A run
 	// that cannot have that, since one of those paths is hidden or protected, is refused.
 	Exact []string
+
+	removed []string
+}
+
+// Sheet writes what the changes add into the new folder dir, and returns a sheet that makes all of them.
+func (c *Changes) Sheet(dir string) (Sheet, error) {
+	sheet := Sheet{Dir: dir}
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return sheet, err
+	}
+	a, err := c.openApplier(dir)
+	if err != nil {
+		return sheet, err
+	}
+	defer a.close()
+	workspace, err := tree.Open(c.Workspace)
+	if err != nil {
+		return sheet, err
+	}
+	defer workspace.Close()
+	added := slices.DeleteFunc(slices.Clone(c.Files), func(change Change) bool {
+		if change.New.Kind == "" {
+			sheet.removed = append(sheet.removed, string(change.Name))
+		}
+		return change.New.Kind == ""
+	})
+	return sheet, a.writeUpper(added, workspace)
 }
 
 // Compose makes, in the new folder dir, the changes that lay sheets over a workspace. Later ones win.
@@ -38,6 +65,9 @@ func Compose(dir, workspace string, sheets ...Sheet) (*Changes, error) {
 		}
 		defer files.Close()
 		files.Pry = true
+		for _, name := range sheet.removed {
+			sources[name] = nil
+		}
 		if err := lay(sources, lower, files, sheet.Exact); err != nil {
 			return nil, err
 		}

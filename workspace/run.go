@@ -210,21 +210,35 @@ func (s Store) collect(ctx context.Context, r *Run, scratch string) (c *Changes,
 	if r.Layer == nil && c.Git == nil {
 		return nil, nil
 	}
-	if err := os.MkdirAll(draft, 0o700); err != nil {
-		return nil, err
+	return c, c.complete(r.Layer, scratch, true)
+}
+
+// complete adds a layer's files, if there is one, and writes the folder.
+func (c *Changes) complete(l *mounts.Layering, scratch string, ended bool) error {
+	if err := os.MkdirAll(c.dir, 0o700); err != nil {
+		return err
 	}
-	content, err := os.Create(filepath.Join(draft, contentFile))
+	content, err := os.Create(filepath.Join(c.dir, contentFile))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if r.Layer != nil {
+	if l != nil {
 		var before tree.Snapshot
-		if before, err = loadSnapshot(*r.Layer, scratch); err == nil {
-			err = c.collectFiles(*r.Layer, before, content)
+		if before, err = loadSnapshot(*l, scratch); err == nil {
+			err = c.collectFiles(*l, before, content, ended)
 		}
 	}
 	manifest, encodeErr := json.Marshal(c)
-	return c, errors.Join(err, encodeErr, content.Close(), os.WriteFile(filepath.Join(draft, manifestFile), manifest, 0o600))
+	return errors.Join(err, encodeErr, content.Close(), os.WriteFile(filepath.Join(c.dir, manifestFile), manifest, 0o600))
+}
+
+// Peek puts the changes to files of a run that is still live in the new folder dir. It returns nil for one with no overlay.
+func (r *Run) Peek(dir string) (*Changes, error) {
+	if r.Layer == nil {
+		return nil, nil
+	}
+	c := &Changes{Version: FormatVersion, RunID: r.RunID, Workspace: r.Workspace, Began: r.Began, dir: dir}
+	return c, c.complete(r.Layer, r.survey.Scratch, false)
 }
 
 func loadSnapshot(l mounts.Layering, scratch string) (tree.Snapshot, error) {

@@ -40,7 +40,8 @@ func Main(guest sandbox.Guest, args []string) int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.runCommand(), a.gateCommand(), a.createCommand(), a.execCommand(), a.jobCommand(), cpCommand(), lsCommand(), rmCommand(),
+	root.AddCommand(a.runCommand(), a.gateCommand(), a.agentCommand(), a.mcpCommand(), approveCommand(),
+		a.createCommand(), a.execCommand(), a.jobCommand(), cpCommand(), lsCommand(), rmCommand(),
 		a.planCommand(), diffCommand(), applyCommand(), discardCommand(),
 		logCommand(), allowCommand(), publishCommand(), initCommand(), trustCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
 	if err := root.Execute(); err != nil {

@@ -30,11 +30,10 @@ func (a *app) execCommand() *cobra.Command {
 		DisableFlagsInUseLine: true,
 		Args:                  cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// Flags may follow the name too.
-			if err := cmd.Flags().Parse(args[1:]); err != nil {
-				return cmd.FlagErrorFunc()(cmd, err)
+			var err error
+			if command.Args, err = flagsAfterName(cmd, args); err != nil {
+				return err
 			}
-			command.Args = cmd.Flags().Args()
 			file, err := openResultFile(resultPath)
 			if err != nil {
 				return err

@@ -75,7 +75,7 @@ func (f settingFlag) Type() string {
 func loadAsking(ctx context.Context, sources config.Sources) (config.Config, error) {
 	loaded, err := sources.Load(ctx)
 	if request, untrusted := errors.AsType[*config.Request](err); untrusted && canAsk() {
-		if showRequest(os.Stderr, request); confirm() {
+		if showRequest(os.Stderr, request); confirm(trustQuestion) {
 			if err := request.Trust(); err != nil {
 				return loaded, err
 			}

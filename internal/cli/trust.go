@@ -35,7 +35,7 @@ func trustCommand() *cobra.Command {
 			switch showRequest(cmd.OutOrStdout(), request); {
 			case dryRun || request.Trusted():
 				return nil
-			case canAsk() && !confirm():
+			case canAsk() && !confirm(trustQuestion):
 				return errors.New("nothing was trusted")
 			}
 			return request.Trust()
@@ -69,8 +69,10 @@ func canAsk() bool {
 	return term.IsTerminal(unix.Stdin) && term.IsTerminal(unix.Stderr) && !inBackground()
 }
 
-func confirm() bool {
-	fmt.Fprint(os.Stderr, "Trust these settings in this folder? [y/N] ")
+const trustQuestion = "Trust these settings in this folder?"
+
+func confirm(question string) bool {
+	fmt.Fprint(os.Stderr, question, " [y/N] ")
 	line := make([]byte, 256) // a terminal gives one line to a read
 	n, _ := os.Stdin.Read(line)
 	answer := strings.ToLower(strings.TrimSpace(string(line[:n])))

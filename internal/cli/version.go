@@ -15,12 +15,15 @@ func versionCommand() *cobra.Command {
 		Example: "  sbx version",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			version := "(devel)"
-			if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-				version = info.Main.Version
-			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "sbx %s %s/%s %s\n", version, goruntime.GOOS, goruntime.GOARCH, goruntime.Version())
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "sbx %s %s/%s %s\n", version(), goruntime.GOOS, goruntime.GOARCH, goruntime.Version())
 			return err
 		},
 	}
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"io"
+	"maps"
 
 	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/internal/tree"
@@ -46,5 +47,7 @@ func (t tracked) send(w io.Writer) error {
 			return err
 		}
 	}
+	clear(t.before)
+	maps.Copy(t.before, after) // for the next time
 	return buffered.Flush()
 }

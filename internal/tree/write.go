@@ -84,6 +84,26 @@ func (t *Tree) MakeFolders(name string, like func(name string) Info) error {
 	return t.Create(name, like(name), nil)
 }
 
+// ForceFolders is MakeFolders that first removes whatever else is in the way. It is safe beside others that do the same.
+func (t *Tree) ForceFolders(name string, like Info) error {
+	present, err := t.Lstat(name)
+	if err != nil || present.Mode.IsDir() {
+		return err
+	}
+	if err := t.ForceFolders(path.Dir(name), like); err != nil {
+		return err
+	}
+	if present.Exists() {
+		_ = t.Remove(name) // or Create says why not
+	}
+	if err = t.Create(name, like, nil); errors.Is(err, fs.ErrExist) {
+		if present, _ = t.Lstat(name); present.Mode.IsDir() {
+			return nil
+		}
+	}
+	return err
+}
+
 // Chmod sets the permissions of a file or folder.
 func (t *Tree) Chmod(name string, mode fs.FileMode) error {
 	return t.at("chmod", name, func(dir int, base string) error { return t.chmod(dir, base, mode) })

@@ -54,7 +54,7 @@ func (b *Backend) pull(ctx context.Context, ref string, progress io.Writer) erro
 		return runtime.Errorf(runtime.ErrUnavailable, "cannot get the registry credentials for %s: %w", ref, err)
 	}
 	meter := images.NewProgress(progress, ref)
-	err = b.follow(ctx, meter.Update, func(ctx context.Context) (io.ReadCloser, error) {
+	err = b.follow(ctx, b.config.Timeout, meter.Update, func(ctx context.Context) (io.ReadCloser, error) {
 		return b.client.ImagePull(ctx, ref, image.PullOptions{RegistryAuth: auth})
 	})
 	switch {
@@ -88,7 +88,7 @@ func (b *Backend) credentials(ref string) (string, error) {
 func (b *Backend) importImage(ctx context.Context, archive *images.Archive) error {
 	content := archive.Reader()
 	defer content.Close()
-	err := b.follow(ctx, func(string, int64, int64) {}, func(ctx context.Context) (io.ReadCloser, error) {
+	err := b.follow(ctx, b.config.Timeout, func(string, int64, int64) {}, func(ctx context.Context) (io.ReadCloser, error) {
 		return b.client.ImageImport(ctx, image.ImportSource{Source: content, SourceName: "-"}, archive.Ref, image.ImportOptions{})
 	})
 	if err != nil {
@@ -98,10 +98,10 @@ func (b *Backend) importImage(ctx context.Context, archive *images.Archive) erro
 }
 
 // follow reads a transfer's progress to its end. It may take any time, but not fall silent.
-func (b *Backend) follow(ctx context.Context, update func(layer string, done, total int64), begin func(context.Context) (io.ReadCloser, error)) (err error) {
+func (b *Backend) follow(ctx context.Context, patience time.Duration, update func(layer string, done, total int64), begin func(context.Context) (io.ReadCloser, error)) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	silence := time.AfterFunc(b.config.Timeout, func() { cancel(context.DeadlineExceeded) })
+	silence := time.AfterFunc(patience, func() { cancel(context.DeadlineExceeded) })
 	defer silence.Stop()
 	defer func() {
 		if err != nil && ctx.Err() != nil {
@@ -114,7 +114,7 @@ func (b *Backend) follow(ctx context.Context, update func(layer string, done, to
 		return err
 	}
 	defer stream.Close()
-	for decoder := json.NewDecoder(stream); ; silence.Reset(b.config.Timeout) {
+	for decoder := json.NewDecoder(stream); ; silence.Reset(patience) {
 		var message struct {
 			ID, Status     string
 			ProgressDetail struct{ Current, Total int64 }
