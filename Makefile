@@ -49,7 +49,11 @@ $(LINT):
 
 deps:
 	@$(call install,$(TEST_PACKAGES))
-	@$(MAKE) --no-print-directory --silent $(TOOLS)/trixie-bin
+	@$(MAKE) --no-print-directory --silent $(TOOLS)/trixie-bin $(TOOLS)/agents
+
+$(TOOLS)/agents:
+	npm install --silent --no-save --no-audit --prefix $@.new @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
+	mv $@.new $@
 
 # Debian 13's Docker 26.1 and containerd 1.7, which also run on Debian 12.
 $(TOOLS)/trixie-bin:

@@ -33,7 +33,7 @@ func readSettings(path string) (settings, error) {
 		err = toml.Unmarshal([]byte(text), &read)
 	default:
 		var plain []byte
-		if plain, err = hujson.Standardize([]byte(text)); err == nil { // which may have comments
+		if plain, err = hujson.Standardize([]byte(text + "\n")); err == nil { // which may have comments
 			decoder := json.NewDecoder(strings.NewReader(string(plain)))
 			decoder.UseNumber()
 			err = decoder.Decode(&read)

@@ -20,9 +20,6 @@ import (
 
 const byteSource = "open.test:9000"
 
-// srtReady runs a command under srt, whose proxy is not up at once.
-const srtReady = `srt --settings srt.json sh -c 'sleep 0.5; exec "$@"' sh`
-
 // serveSource answers a line that has a number with that many MiB and one byte, and waits for the client to close.
 func serveSource(conn net.Conn) {
 	reader := bufio.NewReaderSize(conn, 16)
@@ -65,10 +62,14 @@ func BenchmarkEgress(b *testing.B) {
 		echo '{"network": {"allowedDomains": ["open.test"], "deniedDomains": []}, "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}' >srt.json`,
 		bed.Bin("probe"), s.ca)
 	t.sh("echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets") // of the testbed's own namespace, whose ports would run out
+	t.sh(`echo 'sleep 0.5; exec "$@"' >late`)             // srt's proxy is not up at once
 	squid := t.startSquid()
 	loaded := func(name, under, work string) contestant {
 		return contestant{name: name, measure: func() time.Duration {
-			nanoseconds, _ := strconv.ParseInt(t.sh(under+" ./probe load "+work), 10, 64)
+			nanoseconds, err := strconv.ParseInt(t.sh(under+" ./probe load "+work), 10, 64)
+			if err != nil {
+				b.Fatal(name, err)
+			}
 			return time.Duration(nanoseconds)
 		}}
 	}
@@ -82,7 +83,7 @@ func BenchmarkEgress(b *testing.B) {
 		}{{"1 GiB", "bulk " + byteSource + " 1024", 5, 1}, {"4,000 tunnels", "tunnels " + byteSource + " 4000", 6, 0}} {
 			name := job.name + ", " + transport
 			ours, direct := loaded(name, sbx, job.work), loaded("the same, with no proxy set", sbx+" env https_proxy=", job.work)
-			srt, bare := loaded("srt", srtReady, job.work), loaded("squid", squid, job.work)
+			srt, bare := loaded("srt", "srt --settings srt.json sh late", job.work), loaded("squid", squid, job.work)
 			medians := t.race(5, ours, direct, srt, bare)
 			t.compare(medians, ours, srt, target(job.overSRT))
 			t.compare(medians, ours, bare, target(job.overSquid))

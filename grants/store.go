@@ -16,7 +16,7 @@ import (
 
 const (
 	formatVersion = 1
-	// RecordFile, in a Broker's folder, has a JSON line for everything that was asked, answered and used.
+	// RecordFile is in a Broker's folder. It has a JSON line for everything that was asked, answered and used.
 	RecordFile = "record.jsonl"
 	// fileRetention is how long a refusal can still say why.
 	fileRetention = 24 * time.Hour
