@@ -11,20 +11,24 @@ TEST_PACKAGES += default-jdk-headless maven openssh-client openssh-server postgr
 TEST_PACKAGES += $(if $(wildcard /usr/bin/npm),,nodejs npm)
 # Debian's engine, unless the machine has one.
 TEST_PACKAGES += $(if $(wildcard /usr/bin/dockerd),,docker.io docker-compose)
+CLUSTER_PACKAGES := busybox-static containernetworking-plugins curl gcc git iproute2 iptables libc6-dev musl openssl $(if $(wildcard /usr/bin/containerd),,containerd)
 BENCH_PACKAGES := bubblewrap ripgrep socat squid
 
 # install installs those of the Debian packages $(1) that are missing.
 install = dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | grep -qvx installed || exit 0; \
 	$(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1)
 
-.PHONY: build test quick lint deps bench fuzz
+.PHONY: build test test-kubernetes quick lint deps cluster-deps bench fuzz
 
 build:
 	go build -o bin/ ./cmd/sbx
 
 test: deps lint
 	go test -race $$(go list ./... | grep -v /e2e)
-	$(SUDO) go test -race -count 1 -timeout 18m -parallel 4 ./e2e
+	$(SUDO) go test -race -count 1 -timeout 18m -parallel 4 -skip Kubernetes ./e2e
+
+test-kubernetes: cluster-deps
+	$(SUDO) go test -race -count 1 -timeout 10m -parallel 8 -run Kubernetes ./e2e
 
 # Only what needs neither an engine nor root.
 quick:
@@ -64,9 +68,16 @@ $(TOOLS)/trixie-bin:
 	done && \
 	mkdir -p $@.new && cd "$$root/files/usr" && cp sbin/dockerd sbin/docker-proxy bin/containerd bin/containerd-shim-runc-v2 $@.new && mv $@.new $@
 
-bench: deps $(TOOLS)/node_modules/.bin/srt $(TOOLS)/npm-project
+cluster-deps: $(TOOLS)/kubernetes
+	@$(call install,$(CLUSTER_PACKAGES))
+
+$(TOOLS)/kubernetes:
+	@command -v micromamba >/dev/null || { echo 'Kubernetes comes from conda-forge; install micromamba first' >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd || { rm -rf $@; exit 1; }
+
+bench: deps cluster-deps $(TOOLS)/node_modules/.bin/srt $(TOOLS)/npm-project
 	@$(call install,$(BENCH_PACKAGES))
-	$(SUDO) env "PATH=$$PATH:$(TOOLS)/node_modules/.bin" go test -run '^$$' -bench . -benchtime 1x -timeout 30m ./e2e
+	$(SUDO) env "PATH=$$PATH:$(TOOLS)/node_modules/.bin" go test -run '^$$' -bench . -benchtime 1x -timeout 40m ./e2e
 
 $(TOOLS)/node_modules/.bin/srt:
 	npm install --no-save --prefix $(TOOLS) @anthropic-ai/sandbox-runtime@0.0.78

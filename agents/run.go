@@ -101,7 +101,9 @@ func (all Profiles) Prepare(hostEnv []string, request Request, args []string) (L
 // Unsupported reports each thing that the agent needs and a backend's engine lacks.
 func (l Launch) Unsupported(backend string, engine runtime.Engine) error {
 	policy := l.policy
-	policy.Image = l.baseImage()
+	if policy.Image = l.baseImage(); engine.Cluster && l.policy.Image == "" {
+		return runtime.Errorf(runtime.ErrUnsupported, "on a cluster %s comes from an image; build images/agent.Dockerfile, and name it with --image", l.Command)
+	}
 	return policy.Unsupported(backend, engine)
 }
 
@@ -193,8 +195,10 @@ func (l Launch) Run(ctx context.Context, runner *sandbox.Runner, command sandbox
 		var shown []string
 		program, shown, err = l.findProgram()
 		policy.Image, policy.Read = images.HostRef, append(policy.Read, shown...)
-	} else if policy.Image = base; l.Package != "" {
+	} else if _, builds := runner.Backend.(runtime.Builder); builds && l.Package != "" {
 		policy.Image, err = runner.Build(ctx, command.Signals, images.AgentWorker(base, l.Command, l.Package), l.request.Rebuild)
+	} else {
+		policy.Image = base
 	}
 	var home *agentHome
 	if err == nil {

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/runtime/containerd"
 	"github.com/sbx/sbx/runtime/docker"
+	"github.com/sbx/sbx/runtime/kubernetes"
 	"github.com/sbx/sbx/runtime/native"
 )
 
@@ -24,7 +26,13 @@ type Backend interface {
 	io.Closer
 }
 
-// Names lists the backends in the order that auto tries them.
+// Kubernetes is the backend that auto never takes: the code under test would leave the machine.
+const Kubernetes = "kubernetes"
+
+// GuestImageVariable names the guest's image for that one.
+const GuestImageVariable = kubernetes.GuestImageVariable
+
+// Names lists the other backends, in the order that auto tries them.
 func Names() []string { return []string{"docker", "containerd", "native"} }
 
 // Settings gives the value of an environment variable, as os.Getenv does.
@@ -55,10 +63,16 @@ func (getenv Settings) Open(name string) (Backend, error) {
 		config := containerd.FromEnv(getenv)
 		config.Timeout = timeout
 		return containerd.New(config)
+	case Kubernetes:
+		config, err := kubernetes.FromEnv(getenv)
+		if config.Timeout = timeout; err != nil {
+			return nil, err
+		}
+		return kubernetes.New(config)
 	case "native":
 		return new(native.Backend), nil
 	}
-	return nil, runtime.Errorf(runtime.ErrInvalid, "the backend %q is unknown; choose one of %v", name, append([]string{Auto}, Names()...))
+	return nil, runtime.Errorf(runtime.ErrInvalid, "the backend %q is unknown; choose one of %v", name, slices.Concat([]string{Auto}, Names(), []string{Kubernetes}))
 }
 
 // chosen reports whether the user has pointed a backend at a particular engine.

@@ -133,9 +133,9 @@ func Keys() []Key {
 			tightens: lowers(func(p policy) int64 { return cmp.Or(p.Pids, sandbox.DefaultPids) })},
 
 		// These two choose programs that run outside the sandbox.
-		{Name: "backend", Help: "the `ENGINE`: auto, docker, containerd or native (default $SBX_BACKEND, or auto)", operatorOnly: ever,
-			Choices: []string{"auto", "docker", "containerd", "native"}, set: text(func(c *Config) *string { return &c.Backend })},
-		{Name: "runtime", Help: "the OCI runtime `NAME`, such as runsc (default the engine's own)", operatorOnly: ever,
+		{Name: "backend", Help: "the `ENGINE`: auto, docker, containerd, native or kubernetes (default $SBX_BACKEND, or auto)", operatorOnly: ever,
+			Choices: []string{"auto", "docker", "containerd", "native", "kubernetes"}, set: text(func(c *Config) *string { return &c.Backend })},
+		{Name: "runtime", Help: "the OCI runtime `NAME`, such as runsc, or a RuntimeClass (default the engine's own)", operatorOnly: ever,
 			set: text(func(c *Config) *string { return &c.Policy.Runtime })},
 	}
 }

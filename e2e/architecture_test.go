@@ -18,12 +18,12 @@ var layers = [][]string{
 	{"internal/cli", "internal/doctor", "internal/mcp"},
 	{"backends", "config", "gates", "agents", "grants"},
 	{"sandbox"},
-	{"runtime/docker", "runtime/containerd", "runtime/native"},
+	{"runtime/docker", "runtime/containerd", "runtime/native", "runtime/kubernetes"},
 	{"runtime", "runtime/oci", "internal/golden", "runtime/runtimetest", "runtime/runtimetest/probe"},
 	{"workspace", "workspace/git", "presets"},
 	{"internal/guest"},
 	{"relay"},
-	{"mounts", "network", "images", "internal/link", "internal/tree"},
+	{"mounts", "network", "images", "internal/link", "internal/seccomp", "internal/tree"},
 }
 
 // confined names imports that only some packages may have.
@@ -35,8 +35,10 @@ var confined = []struct {
 	{"github.com/docker/docker/", []string{"runtime/docker"}, "its successor has another module path"},
 	{"github.com/docker/cli/", []string{"runtime/docker", "images"}, "images reads registry credentials for every backend"},
 	{"github.com/containerd/containerd/", []string{"runtime/containerd"}, "a backend is the only importer of its SDK"},
+	{"k8s.io/", []string{"runtime/kubernetes"}, "the same"},
 	{module + "runtime/docker", []string{"backends"}, "a program links only the backends that it uses"},
 	{module + "runtime/containerd", []string{"backends"}, "the same"},
+	{module + "runtime/kubernetes", []string{"backends"}, "the same"},
 	{module + "runtime/native", []string{"backends"}, "the same"},
 	{"github.com/elazarl/goproxy", []string{"network"}, "its defaults are unsafe, and are overridden in one place"},
 	{"github.com/modelcontextprotocol/", []string{"internal/mcp", "internal/cli"}, "the library needs no protocol"},

@@ -30,6 +30,7 @@ const Skipped sandbox.Outcome = "skipped"
 type Result struct {
 	Name string `json:"name"`
 	sandbox.Result
+	Retries int `json:"retries,omitempty"` // after disruptions
 }
 
 // SandboxFailed reports whether the gate has no verdict through no fault of its command's status.

@@ -16,12 +16,19 @@ import (
 	"github.com/sbx/sbx/workspace"
 )
 
+const (
+	// ClusterJobs is how many gates run at once on a cluster, unless Jobs says otherwise.
+	ClusterJobs = 32
+	// MaxAttempts bounds how often a gate is started if a cluster keeps evicting or losing it.
+	MaxAttempts = 3
+)
+
 // Runner runs gates.
 type Runner struct {
 	Sandboxes sandbox.Runner
 	Base      string             // the commit that FromBase restores from, which gates get as SBX_BASE_SHA; "" for none
 	From      *workspace.Changes // what every gate has on top of the workspace; nil for nothing
-	Jobs      int                // how many run at once; 0 means one for each CPU
+	Jobs      int                // how many run at once; 0 means one for each CPU, or ClusterJobs
 	FailFast  bool               // stop all at the first that does not pass
 	Reports   *Dir               // nil for none
 	Progress  Progress
@@ -45,6 +52,9 @@ func (r Runner) Run(ctx context.Context, all Set, names ...string) (report Repor
 		return Report{}, err
 	}
 	defer func() { err = errors.Join(err, scratch.Remove()) }()
+	if engine, _ := r.Sandboxes.Backend.Probe(ctx); engine.Cluster { // each gate reports a failure
+		r.Jobs = cmp.Or(r.Jobs, ClusterJobs)
+	}
 	s := &session{Runner: r, gates: gates, dir: scratch.Dir}
 	s.evidenceRoom.Store(MaxEvidence)
 	if r.From != nil && len(r.From.Files) > 0 {
@@ -117,9 +127,22 @@ func skipped(name string, why error) Result {
 	return Result{Name: name, Result: result}
 }
 
-// run turns every failure into the gate's Result.
+// run starts a gate again only if it has no verdict because of a disruption.
 func (s *session) run(ctx context.Context, g Gate) Result {
-	began := time.Now()
+	began, retried := time.Now(), []string(nil)
+	for {
+		result := s.attempt(ctx, g)
+		if !result.Disrupted || !result.SandboxFailed() || len(retried)+1 == MaxAttempts || ctx.Err() != nil || os.RemoveAll(s.path(g.Name)) != nil {
+			result.DurationMS, result.Notes = time.Since(began).Milliseconds(), append(retried, result.Notes...)
+			result.Retries = len(retried)
+			return result
+		}
+		retried = append(retried, "it was started again, since "+result.Error)
+	}
+}
+
+// attempt turns every failure into the gate's Result.
+func (s *session) attempt(ctx context.Context, g Gate) Result {
 	result, err := s.runInSandbox(ctx, g)
 	switch {
 	case ctx.Err() != nil && (err != nil || result.Outcome == sandbox.Signaled || result.Error != ""):
@@ -134,7 +157,6 @@ func (s *session) run(ctx context.Context, g Gate) Result {
 			result.Outcome, result.ExitCode = failure.Outcome, failure.ExitCode
 		}
 	}
-	result.DurationMS = time.Since(began).Milliseconds()
 	return Result{Name: g.Name, Result: result}
 }
 

@@ -21,6 +21,7 @@ import (
 type Company struct {
 	choose    func(*url.URL) (*url.URL, error)
 	passwords scrubber
+	variables map[string]string // that it was read from
 }
 
 // CompanyFromEnv reads HTTPS_PROXY, HTTP_PROXY and NO_PROXY, in either case. An error never quotes them.
@@ -44,6 +45,7 @@ func CompanyFromEnv(getenv func(string) string) (c Company, _ error) {
 	}
 	if config.HTTPSProxy+config.HTTPProxy != "" {
 		c.choose = config.ProxyFunc()
+		c.variables = map[string]string{"HTTPS_PROXY": config.HTTPSProxy, "HTTP_PROXY": config.HTTPProxy, "NO_PROXY": config.NoProxy}
 	}
 	return c, nil
 }

@@ -32,13 +32,16 @@ type Filter struct {
 	admitted                    []netip.Prefix
 	forwards                    map[uint16]string
 	learn                       bool
+
+	rules   Rules // what it was made from
+	presets []PresetRule
 }
 
 // Compile parses the rules and reports every one that is malformed.
 func (r Rules) Compile() (*Filter, error) {
 	f := &Filter{
 		allow: ruleSet{}, deny: ruleSet{}, secret: ruleSet{}, mirrors: ruleSet{}, allowRequests: map[Rule][]requestRule{}, denyRequests: map[Rule][]requestRule{},
-		ports: map[Rule][]uint16{}, pinned: map[string][]netip.Addr{}, forwards: map[uint16]string{}, learn: r.Learn,
+		ports: map[Rule][]uint16{}, pinned: map[string][]netip.Addr{}, forwards: map[uint16]string{}, learn: r.Learn, rules: r,
 	}
 	err := errors.Join(
 		each("--allow", r.Allow, func(text string) error { return f.add(text, f.allow, f.allowRequests) }),
@@ -84,17 +87,20 @@ func (f *Filter) put(hosts ruleSet, rule Rule, name string) {
 	}
 }
 
-// AllowFor allows one of a preset's hosts. A mirror's address is admitted too, and one on this machine is forwarded.
-func (f *Filter) AllowFor(preset string, rule Rule, mirror bool) {
-	if addr, _ := netip.ParseAddr(rule.Host); mirror && (rule.Host == Localhost || addr.IsLoopback()) {
-		f.forwards[rule.Port] = cmp.Or(f.forwards[rule.Port], Target{rule.Host, rule.Port}.String())
-	} else if f.put(f.allow, rule, preset); mirror {
-		f.mirrors[rule] = preset
+// AddPresetRule allows or denies one of a preset's hosts. A mirror's address is admitted too, and one on this machine is forwarded.
+func (f *Filter) AddPresetRule(p PresetRule) {
+	f.presets = append(f.presets, p)
+	switch addr, _ := netip.ParseAddr(p.Rule.Host); {
+	case p.Deny:
+		f.deny[p.Rule] = cmp.Or(f.deny[p.Rule], p.Preset)
+	case p.Mirror && (p.Rule.Host == Localhost || addr.IsLoopback()):
+		f.forwards[p.Rule.Port] = cmp.Or(f.forwards[p.Rule.Port], Target{p.Rule.Host, p.Rule.Port}.String())
+	default:
+		if f.put(f.allow, p.Rule, p.Preset); p.Mirror {
+			f.mirrors[p.Rule] = p.Preset
+		}
 	}
 }
-
-// DenyFor denies one of a preset's hosts.
-func (f *Filter) DenyFor(preset string, rule Rule) { f.deny[rule] = cmp.Or(f.deny[rule], preset) }
 
 // AddSecretHost allows a host, or just the requests that Allow names for it, and has the proxy end its TLS.
 func (f *Filter) AddSecretHost(rule Rule) { f.put(f.secret, rule, bySecret) }
@@ -168,12 +174,14 @@ func (f *Filter) StaysOnMachine(rule Rule) bool {
 	return outside.Host == Localhost || addr.IsLoopback()
 }
 
-// Names returns up to limit of the hosts that rules name exactly.
+// Names returns up to limit of the hosts that rules allow by their exact name.
 func (f *Filter) Names(limit int) (names []string) {
 	for _, rules := range []ruleSet{f.allow, f.secret} {
 		for rule := range rules {
 			if _, err := netip.ParseAddr(rule.Host); err != nil && !rule.Subdomains && rule.Host != Localhost {
-				names = append(names, rule.Host)
+				if _, decision := f.judgeName(rule.Host); decision.Allowed {
+					names = append(names, rule.Host)
+				}
 			}
 		}
 	}

@@ -103,6 +103,9 @@ func (r *recorder) close() error {
 	return r.sync()
 }
 
+// Adopt adds another proxy's decision to the log.
+func (p *Proxy) Adopt(record Record) { p.log.add(record) }
+
 // visit is a connection or request that is being recorded.
 type visit struct {
 	proxy          *Proxy

@@ -26,10 +26,21 @@ const recheckAfter = time.Second
 // firstAddress starts a part of the loopback range that nothing else is known to use.
 var firstAddress = netip.AddrFrom4([4]byte{127, 77, 0, 1})
 
+// Hosts returns the lines of /etc/hosts for the first names that a Loopback is asked to resolve.
+func Hosts(names []string) string {
+	var lines []byte
+	addr := firstAddress
+	for _, name := range names {
+		lines, addr = fmt.Appendln(lines, addr, name), addr.Next()
+	}
+	return string(lines)
+}
+
 // Loopback carries the clients that know nothing of a proxy. Each allowed name gets a loopback
 // address of its own, with a listener on each of its ports, so a connection tells where it is meant to go.
 type Loopback struct {
-	Dial func(context.Context) (net.Conn, error) // connects to the proxy
+	Dial   func(context.Context) (net.Conn, error) // connects to the proxy
+	Secret string                                  // that it wants, if any
 	// HandOver, if set, gives a listener to the proxy itself, which spares its connections a hop.
 	HandOver func(target string, listener *net.TCPListener) error
 
@@ -44,11 +55,11 @@ type name struct {
 	checked time.Time
 }
 
-// Listen listens for plain TCP, at a port that the kernel picks if it is 0.
+// Listen listens for plain TCP: on every address if addr has none, and at a port that the kernel picks if that is 0.
 func Listen(addr netip.AddrPort) (*net.TCPListener, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
-	listener, err := config.Listen(context.Background(), "tcp", addr.String())
+	listener, err := config.Listen(context.Background(), "tcp", net.TCPAddrFromAddrPort(addr).String())
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +136,7 @@ func (l *Loopback) request(ctx context.Context, method, target string) (net.Conn
 		return nil, nil, err
 	}
 	var resp *http.Response
-	if _, err = fmt.Fprintf(proxy, "%s %s HTTP/1.0\r\n\r\n", method, target); err == nil {
+	if _, err = fmt.Fprintf(proxy, "%s %s HTTP/1.0\r\n%s: Bearer %s\r\n\r\n", method, target, network.AuthorizationHeader, l.Secret); err == nil {
 		resp, err = network.ReadHead(proxy, &http.Request{Method: method})
 	}
 	if err != nil {

@@ -13,6 +13,9 @@ var (
 	ErrNotFound    = errors.New("not found")
 )
 
+// ErrDisrupted is ErrUnavailable for a sandbox that a cluster has evicted or lost, through no fault of its command's.
+var ErrDisrupted = fmt.Errorf("disrupted: %w", ErrUnavailable)
+
 // Errorf is fmt.Errorf for an error of a class, which does not show in the message.
 func Errorf(class error, format string, args ...any) error {
 	return classified{fmt.Errorf(format, args...), class}

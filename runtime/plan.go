@@ -3,6 +3,7 @@ package runtime
 import (
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -37,6 +38,10 @@ type Plan struct {
 	Guest      Process
 	LinkSocket bool // the guest connects by itself, so its stdio is not needed
 
+	// For a Cluster, which makes its guests' arguments itself.
+	Bundle   images.Bundle
+	Progress io.Writer // gets whole lines about what a start waits for
+
 	// For RelayNetwork. The relay's link is always its stdio.
 	RelayImage Image
 	RelayGuest Process
@@ -70,6 +75,7 @@ type Limits struct {
 	Pids   int64 // if the engine has no cgroup for it, the guest sets RLIMIT_NPROC
 	Memory int64 // bytes, swap included
 	CPUs   float64
+	Time   time.Duration // of each command, which sbx enforces; an engine's own deadline must allow for it
 }
 
 // Network is what a sandbox is connected to.

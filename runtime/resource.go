@@ -39,12 +39,14 @@ type Kind string
 
 // The kinds of Resource.
 const (
-	KindContainer Kind = "container"
-	KindNetwork   Kind = "network"
-	KindVolume    Kind = "volume"
-	KindLease     Kind = "lease" // containerd's hold on a snapshot
-	KindCgroup    Kind = "cgroup"
-	KindScratch   Kind = "scratch" // a folder on the host, which no backend deals with
+	KindContainer     Kind = "container"
+	KindNetwork       Kind = "network"
+	KindVolume        Kind = "volume"
+	KindLease         Kind = "lease" // containerd's hold on a snapshot
+	KindPod           Kind = "pod"
+	KindNetworkPolicy Kind = "networkpolicy"
+	KindCgroup        Kind = "cgroup"
+	KindScratch       Kind = "scratch" // a folder on the host, which no backend deals with
 )
 
 // LeavingTime is how long a container that is Leaving may take before it is killed.
@@ -101,7 +103,7 @@ func RemoveAll(ctx context.Context, backend Backend, resources []Resource) (rema
 		var group errgroup.Group
 		group.SetLimit(8)
 		for i, resource := range resources {
-			if (resource.Kind == KindContainer) == containers {
+			if (resource.Kind == KindContainer || resource.Kind == KindPod) == containers {
 				group.Go(func() error {
 					errs[i] = backend.Remove(ctx, resource)
 					return nil

@@ -62,6 +62,11 @@ type Engine struct {
 	RootFolder bool
 	// Remote means that its connection can fall silent without closing.
 	Remote bool
+	// Cluster means that sandboxes are Pods on other machines. Their files are uploaded, each run has a user
+	// of its own, the guest loads the seccomp filter and keeps commands off the network, and the relay has the proxy.
+	Cluster bool
+	// Patience is how long a link that resumes by itself may be away. 0 means that it does not resume.
+	Patience time.Duration
 	// Rootless means that uid 0 in a sandbox is the calling user outside.
 	Rootless bool
 	// Unprivileged means that it mounts as the calling user, who can so delete whatever a mount leaves.
@@ -75,14 +80,16 @@ type Feature string
 
 // The values of Feature.
 const (
-	NamedImages Feature = "--image"
-	OpenNet     Feature = "--network open"
-	RelayEgress Feature = "--egress relay"
-	MemoryLimit Feature = "--memory"
-	CPULimit    Feature = "--cpus"
-	OCIRuntimes Feature = "--runtime"
-	StdioLink   Feature = "a link over stdio"
-	Uploads     Feature = "an upload of the workspace"
+	NamedImages  Feature = "--image"
+	HostImage    Feature = "--image host"
+	SocketEgress Feature = "--egress socket"
+	OpenNet      Feature = "--network open"
+	RelayEgress  Feature = "--egress relay"
+	MemoryLimit  Feature = "--memory"
+	CPULimit     Feature = "--cpus"
+	OCIRuntimes  Feature = "--runtime"
+	StdioLink    Feature = "a link over stdio"
+	Uploads      Feature = "an upload of the workspace"
 )
 
 // Has reports whether the engine has a feature.
@@ -91,6 +98,8 @@ func (e Engine) Has(feature Feature) bool { return e.Lacks[feature] == "" }
 // Instance is a started sandbox.
 type Instance struct {
 	Resources []Resource
+	// ImageID is set if the image was not known before the start. It may wait a moment for the engine.
+	ImageID func() string
 	// Link is the guest's stdin and stdout, unless the Plan has it use a socket. The caller closes it.
 	Link io.ReadWriteCloser
 	// Relay is set if the Plan's network is RelayNetwork.
@@ -103,11 +112,13 @@ type Instance struct {
 type Relay struct {
 	Link    io.ReadWriteCloser // the caller closes it
 	Inside  netip.Prefix       // its address on the internal network
+	Nodes   []netip.Addr       // in a cluster, the machines that the run is on
 	Gateway netip.Addr         // the engine's machine as the relay sees it, if known
 }
 
 // Ending is what an engine knows about a guest that has ended.
 type Ending struct {
-	OOM    bool   // the kernel killed something in the sandbox for memory
-	Detail string // the exit status and last words, as far as known; untrusted
+	OOM       bool   // the kernel killed something in the sandbox for memory
+	Disrupted bool   // see ErrDisrupted
+	Detail    string // the exit status and last words, as far as known; untrusted
 }

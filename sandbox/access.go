@@ -21,6 +21,7 @@ type access struct {
 	presets []*presets.Preset
 	env     environ  // placeholders, and where the certificates are
 	hide    []string // files that secrets came from
+	roots   [][]byte // what the host trusts, if trust is set
 	trust   *trust   // nil if the sandbox's own certificates will do
 }
 
@@ -78,7 +79,7 @@ func (a *access) addPresets(ctx context.Context, operator presets.Operator, poli
 			continue
 		}
 		for _, host := range preset.Hosts {
-			a.Filter.DenyFor(preset.Name, host.Rule)
+			a.Filter.AddPresetRule(network.PresetRule{Preset: preset.Name, Rule: host.Rule, Deny: true})
 		}
 	}
 	return nil
@@ -87,7 +88,7 @@ func (a *access) addPresets(ctx context.Context, operator presets.Operator, poli
 func (a *access) allow(preset *presets.Preset) {
 	a.presets, a.hide = append(a.presets, preset), append(a.hide, preset.Hide...)
 	for _, host := range preset.Hosts {
-		a.Filter.AllowFor(preset.Name, host.Rule, host.Mirror)
+		a.Filter.AddPresetRule(network.PresetRule{Preset: preset.Name, Rule: host.Rule, Mirror: host.Mirror})
 	}
 	for _, secret := range preset.Secrets {
 		a.addSecret(secret)

@@ -26,10 +26,16 @@ type approach struct {
 	upload      bool // the engine sees none of the host's files
 }
 
-func firstApproach(policy Policy, filter *network.Filter) (approach, error) {
+func firstApproach(policy Policy, filter *network.Filter, engine runtime.Engine) (approach, error) {
 	a := approach{image: cmp.Or(policy.Image, images.HostRef), linkSocket: sharesKernel, overlay: sharesKernel, layerCaches: true, caches: true}
 	if filter.AllowsAny() {
 		a.egress = cmp.Or(policy.Egress, EgressAuto)
+	}
+	if engine.Cluster {
+		if a.egress == EgressAuto {
+			a.egress = EgressRelay
+		}
+		return approach{image: cmp.Or(policy.Image, images.FallbackRef), egress: a.egress, upload: true}, nil
 	}
 	if a.egress == EgressAuto {
 		a.egress = EgressSocket

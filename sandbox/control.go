@@ -123,6 +123,9 @@ func (s *Sandbox) Allow(rule string) error {
 		return errors.New("the run has --network open, which allows everything already")
 	case presets.Is(rule):
 		return errors.New("a preset also sets its client up, which is possible only at the start; name its hosts")
+	case s.remote != nil:
+		_, err := s.remote.order(link.ProxyOrder{Allow: rule})
+		return err
 	}
 	return s.proxy.Allow(rule)
 }

@@ -7,11 +7,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"sync"
 
-	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/network"
 	"github.com/sbx/sbx/runtime"
@@ -37,7 +34,7 @@ func (s *Sandbox) startEgress(ctx context.Context, p planning, handover *link.Ha
 		return proxy, nil
 	}
 	config := p.access.Config
-	if config.Log, config.RunID = log, p.runID; p.egress == EgressRelay {
+	if config.Log, config.RunID = log, p.runID; p.egress == EgressRelay && !p.engine.Cluster {
 		config.Secret = rand.Text()
 	}
 	s.proxy = network.NewProxy(config)
@@ -48,22 +45,20 @@ func (s *Sandbox) startEgress(ctx context.Context, p planning, handover *link.Ha
 		return nil
 	})
 
-	request := &link.Egress{Listen: p.egress == EgressSocket || p.egress == EgressLink, Forwards: config.Filter.Forwards()}
-	if p.egress == EgressRelay {
-		if request.Relay, err = s.startRelay(ctx, p.engine.Remote); err != nil {
-			return proxy, err
-		}
-		if p.image != images.HostRef { // whose C library may look names up only by UDP
-			request.Names = config.Filter.Names(maxListedNames)
-		}
-	} else if s.proxy.Serve(link.Tunnels(s.session)); handover != nil && p.egress != EgressLink {
-		request.HandOver = true
+	request := &link.Egress{Listen: p.egress != "", Forwards: config.Filter.Forwards(), Names: s.plan.names}
+	if config.Secret != "" {
+		request.Listen = false
+		request.Relay, err = s.startRelay(ctx, p.engine.Remote)
+	} else if s.proxy.Serve(link.Tunnels(s.session)); p.egress == EgressRelay {
+		config.Secret = rand.Text()
+		request.RelayPod, err = s.startRemoteProxy(ctx, config)
+	} else if request.HandOver = handover != nil && p.egress != EgressLink; request.HandOver {
 		s.takeListeners(handover)
 	}
-	reply, err := ask(ctx, s.session, link.Request{Egress: request})
-	if err == nil && len(reply.Addresses) == len(request.Names) && !p.upload {
-		err = s.listNames(request.Names, reply.Addresses)
+	if err != nil {
+		return proxy, err
 	}
+	reply, err := ask(ctx, s.session, link.Request{Egress: request})
 	if request.Relay.IsValid() {
 		return request.Relay, err
 	}
@@ -91,25 +86,6 @@ func (s *Sandbox) takeListeners(handover *link.Handover) {
 	})
 }
 
-// listNames adds to the sandbox's /etc/hosts.
-func (s *Sandbox) listNames(names []string, addrs []netip.Addr) error {
-	var lines []byte
-	for i, addr := range addrs {
-		if addr.IsLoopback() {
-			lines = fmt.Appendln(lines, addr.WithZone(""), names[i])
-		}
-	}
-	if lines == nil {
-		return nil
-	}
-	hosts, err := os.OpenFile(filepath.Join(s.plan.Scratch, "etc/hosts"), os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	_, err = hosts.Write(lines)
-	return errors.Join(err, hosts.Close())
-}
-
 // startRelay returns once the relay listens and has a working way to the proxy.
 func (s *Sandbox) startRelay(ctx context.Context, remote bool) (netip.AddrPort, error) {
 	relay := s.instance.Relay
@@ -130,11 +106,18 @@ func (s *Sandbox) startRelay(ctx context.Context, remote bool) (netip.AddrPort, 
 	if errors.Is(err, errNoGuest) {
 		err = runtime.Errorf(runtime.ErrUnavailable, "the relay did not start; try --egress link")
 	}
-	go func() { // ends when the proxy closes the session
-		<-session.CloseChan()
+	s.dependOn(session)
+	return reply.Proxy, err
+}
+
+// dependOn ends the run when a relay's link ends, which it does at the latest with the sandbox.
+func (s *Sandbox) dependOn(relay *link.Session) {
+	go func() {
+		if <-relay.CloseChan(); s.planning.engine.Cluster {
+			s.breach(s.gone(errRelayLost))
+		}
 		s.breach(errRelayLost)
 	}()
-	return reply.Proxy, err
 }
 
 var errRelayLost = runtime.Errorf(runtime.ErrUnavailable, "the run was ended because its relay stopped")

@@ -72,3 +72,12 @@ func proxyEnv(proxy netip.AddrPort) (env environ) {
 	}
 	return env
 }
+
+// ofImage returns a Pod's variables without those that the cluster, or sbx for its guest, has set.
+func (e environ) ofImage(guests environ) environ {
+	return slices.DeleteFunc(e, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		_, ours := guests.lookup(name)
+		return ours || name == "HOSTNAME" || strings.HasPrefix(name, "KUBERNETES_SERVICE_") || strings.HasPrefix(name, "KUBERNETES_PORT")
+	})
+}

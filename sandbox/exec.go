@@ -27,7 +27,8 @@ const (
 // supervision follows one command to its end.
 type supervision struct {
 	*process
-	grace time.Duration
+	grace    time.Duration
+	patience time.Duration // for a link that may be away
 
 	exit      *link.Exit
 	timedOut  bool
@@ -46,9 +47,9 @@ func (s *Sandbox) exec(ctx context.Context, command Command) (Result, error) {
 	p, err := s.startProcess(command)
 	if err != nil {
 		s.note(true, false)
-		return Result{Outcome: Lost, ExitCode: ExitFailed}, runtime.Errorf(runtime.ErrUnavailable, "cannot hand the command to the sandbox: %w", err)
+		return Result{Outcome: Lost, ExitCode: ExitFailed}, s.gone(fmt.Errorf("cannot hand the command to the sandbox: %w", err))
 	}
-	v := &supervision{process: p, grace: cmp.Or(command.Grace, DefaultGrace)}
+	v := &supervision{process: p, grace: cmp.Or(command.Grace, DefaultGrace), patience: s.planning.engine.Patience}
 	s.supervise(ctx, v, command, cmp.Or(command.Timeout, s.planning.policy.Timeout))
 	s.note(v.exit == nil, v.hurry && !v.evicted)
 	result, err := s.conclude(v, command.Args[0])
@@ -81,7 +82,7 @@ func (s *Sandbox) supervise(ctx context.Context, v *supervision, command Command
 	for {
 		select {
 		case exit := <-v.exited:
-			v.exit, deadline, breached, stallCheck = &exit, nil, nil, time.Tick(stallLimit)
+			v.exit, deadline, breached, stallCheck = &exit, nil, nil, time.Tick(stallLimit+v.patience)
 		case <-stallCheck:
 			if v.writing.Load() == 0 && v.received.Load() == received {
 				s.session.Close()
@@ -137,7 +138,9 @@ func (v *supervision) signal(signal syscall.Signal) {
 
 func (v *supervision) kill() {
 	v.order(link.Control{Signal: "SIGKILL"})
-	v.killed, v.escalate = true, time.After(killWait)
+	if v.killed, v.escalate = true, time.After(killWait); !v.hurry {
+		v.escalate = time.After(killWait + v.patience)
+	}
 }
 
 // conclude turns what was observed into a Result. Anything short of a status and all the output is not a success.
@@ -164,7 +167,7 @@ func (s *Sandbox) conclude(v *supervision, program string) (result Result, err e
 		if ending.OOM && v.exit == nil {
 			return exitResult(link.Exit{Signal: sigKill, OOMKilled: true}, program), nil
 		}
-		return lost(runtime.Errorf(runtime.ErrUnavailable, "the sandbox ended before the command's status and output had arrived: %s", ending.Detail))
+		return lost(explained(errors.New("the sandbox ended before the command's status and output had arrived"), ending))
 	}
 	if err := errors.Join(v.writeErrors[:]...); err != nil {
 		return lost(err)

@@ -65,7 +65,7 @@ func (r *Runner) Explain(ctx context.Context, policy Policy, program string) (*E
 // Explain returns the sandbox as it was built, with the id of its image.
 func (s *Sandbox) Explain() *Explanation {
 	e := s.planning.explain(s.runner.Backend.Name(), s.plan)
-	e.ImageID = cmp.Or(s.planning.root.Digest, s.planning.root.ID, images.HostRef)
+	e.ImageID = cmp.Or(s.imageID, s.planning.root.Digest, s.planning.root.ID, images.HostRef)
 	return e
 }
 
@@ -140,7 +140,7 @@ func (p planning) explainVariables(b *blueprint) (items []Item) {
 			origins[name] = origin
 		}
 	}
-	note(b.env, originDefault)
+	note(slices.Concat(b.imageEnv, b.env), originDefault)
 	note(b.survey.Added.Env, "the workspace's files")
 	for _, preset := range p.access.presets {
 		note(preset.Env, preset.Name)

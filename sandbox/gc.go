@@ -148,7 +148,7 @@ func (r *Runner) removeRuns(ctx context.Context, resources []runtime.Resource, f
 }
 
 // sweep collects other runs' garbage in the background, until finish is called.
-func (r *Runner) sweep() (finish func()) {
+func (r *Runner) sweep(engine runtime.Engine) (finish func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	finishing, done := make(chan struct{}), make(chan struct{})
 	go func() {
@@ -157,6 +157,9 @@ func (r *Runner) sweep() (finish func()) {
 			places.pruneLogs(pruneInterval)
 		}
 		if crashed, _ := r.garbageAmong(nil); len(crashed) == 0 {
+			if engine.Cluster { // where every run would list every other
+				return
+			}
 			select {
 			case <-time.After(sweepDelay):
 			case <-finishing:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/sbx/sbx/images"
 	"github.com/sbx/sbx/internal/guest"
 	"github.com/sbx/sbx/mounts"
+	"github.com/sbx/sbx/relay"
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/workspace"
 )
@@ -27,6 +29,8 @@ type planning struct {
 	engine  runtime.Engine
 	root    runtime.Image // unless the image is the host's
 	guest   images.Guest
+	bundle  images.Bundle // for a cluster
+	lands   bool          // the workspace is an overlay only until the end, when its changes are applied
 	access  *access
 	from    *workspace.Changes
 	slot    func() (string, error) // the folder for this run's writes to caches
@@ -39,13 +43,16 @@ type blueprint struct {
 	survey  *workspace.Survey
 	folders []string // of caches and volumes, to make in sbx's cache
 	upload  bool
-	env     environ // the command's, before the proxy's address and the policy's own
+	home    string   // Options.Home
+	names   []string // hosts that /etc/hosts lists
+	// The command's variables, in rising order, below the proxy's address and the policy's own.
+	inherited, imageEnv, env environ
 }
 
 // draw decides everything about a sandbox, and changes nothing but through p.slot.
 func (p planning) draw(ctx context.Context) (*blueprint, error) {
 	h := p.host
-	b := &blueprint{Plan: p.process(), upload: p.upload}
+	b := &blueprint{Plan: p.process(), upload: p.upload, home: p.options.Home}
 	b.Scratch = filepath.Join(h.Scratch, b.FolderName())
 	request := mounts.Request{
 		Workspace: h.workspace, Scratch: b.Scratch, HostImage: p.image == images.HostRef, Grafts: p.grafts(), Home: p.options.Home,
@@ -60,10 +67,12 @@ func (p planning) draw(ctx context.Context) (*blueprint, error) {
 	if err := p.surveyWorkspace(ctx, b, request); err != nil {
 		return nil, err
 	}
-	request.Etc = etcFiles(h.account, b.User, request.HostImage, b.Network)
-	if b.Network == runtime.RelayNetwork {
-		request.EtcMounts = []string{"hosts", "resolv.conf"}
+	if p.lacksUDP() {
+		if request.EtcMounts = []string{"hosts", "resolv.conf"}; !request.HostImage { // whose C library may look names up only by UDP
+			b.names = p.access.Filter.Names(maxListedNames)
+		}
 	}
+	request.Etc = p.etcFiles(b)
 
 	extras := slices.Concat(b.survey.Added.Scratch, files)
 	if request.HostImage {
@@ -75,9 +84,9 @@ func (p planning) draw(ctx context.Context) (*blueprint, error) {
 		if b.Image.Host, b.Image.Links = true, image.RootLinks; p.engine.RootFolder {
 			b.Image.Folder = filepath.Join(b.Scratch, mounts.ScratchRoot)
 		}
-		b.env = image.Env
+		b.imageEnv = image.Env
 	} else {
-		b.env = slices.Concat([]string{"PATH=" + images.DefaultPath}, p.root.Env)
+		b.imageEnv = slices.Concat([]string{"PATH=" + images.DefaultPath}, p.root.Env)
 	}
 	request.Rules, request.Grafts = append(request.Rules, b.survey.Added.Rules...), append(request.Grafts, b.survey.Added.Grafts...)
 
@@ -87,7 +96,7 @@ func (p planning) draw(ctx context.Context) (*blueprint, error) {
 	b.layout.Scratch = append(b.layout.Scratch, extras...)
 	b.Mounts = b.layout.Mounts
 	// An image knows which locales it has, so its own wins.
-	b.env = slices.Concat(h.env.inherited(), b.env, b.survey.Added.Env, env, []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
+	b.inherited, b.env = h.env.inherited(), slices.Concat(b.survey.Added.Env, env, []string{"HOME=" + mounts.HomeDir, "TMPDIR=" + b.layout.TempDir})
 	if b.upload {
 		return b, b.checkUpload()
 	}
@@ -141,15 +150,18 @@ func (p planning) process() runtime.Plan {
 		Owner:      p.host.owner,
 		Image:      p.root,
 		User:       p.host.account.User,
-		Limits:     runtime.Limits{Pids: cmp.Or(p.policy.Pids, DefaultPids), Memory: p.policy.Memory, CPUs: p.policy.CPUs},
+		Limits:     runtime.Limits{Pids: cmp.Or(p.policy.Pids, DefaultPids), Memory: p.policy.Memory, CPUs: p.policy.CPUs, Time: p.policy.Timeout},
 		Runtime:    p.policy.Runtime,
 		LinkSocket: p.linkSocket,
+		Bundle:     p.bundle,
 	}
 	if p.engine.Rootless {
 		plan.User = runtime.User{}
+	} else if p.engine.Cluster {
+		plan.User = userOfRun(p.runID)
 	}
 	process := func(options guest.Options) runtime.Process {
-		return runtime.Process{Args: append(p.guest.Command(), options.Args()...), Env: guest.Env()}
+		return runtime.Process{Args: append(p.guest.Command(), options.Args()...), Env: p.guestEnv()}
 	}
 	overStdio := process(guest.Options{Remote: p.engine.Remote})
 	if plan.Guest = overStdio; p.linkSocket {
@@ -161,8 +173,30 @@ func (p planning) process() runtime.Plan {
 	case p.egress == EgressRelay:
 		plan.Network, plan.RelayImage, plan.RelayGuest = runtime.RelayNetwork, importable(p.guest.RelayImage()), overStdio
 	}
-	plan.Seccomp = runtime.Seccomp(plan.Network)
+	if plan.Seccomp = runtime.Seccomp(plan.Network); p.lacksUDP() {
+		plan.Seccomp = runtime.Seccomp(runtime.RelayNetwork)
+	}
 	return plan
+}
+
+// lacksUDP reports whether the sandbox has an interface beside loopback that commands must stay off.
+func (p planning) lacksUDP() bool {
+	return p.policy.Network != Open && (p.egress == EgressRelay || p.engine.Cluster)
+}
+
+// guestEnv blanks what would steer the guest's loader, where the image's variables are not known in time to unset them.
+func (p planning) guestEnv() environ {
+	if p.engine.Cluster {
+		return append(guest.Env(), "LD_PRELOAD=", "LD_AUDIT=")
+	}
+	return guest.Env()
+}
+
+// userOfRun is one that no other process on a node is likely to have, so RLIMIT_NPROC counts this run's alone. The next uid is free too.
+func userOfRun(runID string) runtime.User {
+	const first, count = 1 << 24, 1 << 29
+	id := first + 2*int(crc32.ChecksumIEEE([]byte(runID))%count)
+	return runtime.User{UID: id, GID: id}
 }
 
 func importable(archive images.Archive) runtime.Image {
@@ -184,7 +218,11 @@ func (p planning) surveyHostImage(rules []mounts.Rule) images.Host {
 }
 
 // etcFiles returns the files that name the sandbox's user and host.
-func etcFiles(outside account, inside runtime.User, hostImage bool, network runtime.Network) []mounts.Entry {
+func (p planning) etcFiles(b *blueprint) []mounts.Entry {
+	outside, inside, hostImage := p.host.account, b.User, p.image == images.HostRef
+	if p.engine.Cluster {
+		outside.name, outside.group = runtime.Hostname, runtime.Hostname
+	}
 	passwd, group := "root:x:0:0::"+mounts.HomeDir+":/bin/sh\n", "root:x:0:\n"
 	if inside.UID != 0 {
 		passwd += fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\n", outside.name, inside.UID, inside.GID, mounts.HomeDir)
@@ -197,13 +235,13 @@ func etcFiles(outside account, inside runtime.User, hostImage bool, network runt
 		{Path: "group", Content: group + "nogroup:x:65534:\n"},
 	}
 	resolver := "nameserver 127.0.0.1\n"
-	if network == runtime.RelayNetwork {
+	if p.lacksUDP() {
 		resolver += "options use-vc\n" // TCP, as there is no UDP
 	}
 	// On an open network the engine mounts its own of these two, and the host image needs them as mount points.
-	if hostImage || network != runtime.OpenNetwork {
+	if hostImage || b.Network != runtime.OpenNetwork {
 		files = append(files,
-			mounts.Entry{Path: "hosts", Content: "127.0.0.1 localhost " + runtime.Hostname + "\n::1 localhost\n"},
+			mounts.Entry{Path: "hosts", Content: "127.0.0.1 localhost " + runtime.Hostname + "\n::1 localhost\n" + relay.Hosts(b.names)},
 			mounts.Entry{Path: "resolv.conf", Content: resolver})
 	}
 	if hostImage {

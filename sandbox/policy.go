@@ -117,7 +117,7 @@ type Egress string
 const (
 	EgressAuto   Egress = "auto"   // the default: the first of the next three that works
 	EgressSocket Egress = "socket" // the proxy accepts on the sandbox's own loopback
-	EgressRelay  Egress = "relay"  // through an internal network and a second container
+	EgressRelay  Egress = "relay"  // through an internal network and a second container, or a second Pod
 	EgressLink   Egress = "link"   // the guest carries them over its link
 )
 
@@ -193,6 +193,8 @@ func (p Policy) Unsupported(backend string, engine runtime.Engine) error {
 		asked   bool
 	}{
 		{runtime.NamedImages, p.Image != "" && p.Image != images.HostRef},
+		{runtime.HostImage, p.Image == images.HostRef},
+		{runtime.SocketEgress, p.Egress == EgressSocket && p.reaches()},
 		{runtime.OpenNet, p.Network == Open},
 		{runtime.RelayEgress, p.Egress == EgressRelay && p.reaches()},
 		{runtime.MemoryLimit, p.Memory != 0},

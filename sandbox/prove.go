@@ -39,9 +39,14 @@ func (s *Sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts) 
 			runtime.RelayNetwork: link.OneIPv4Interface, runtime.OpenNetwork: link.AnyInterfaces,
 		}[b.Network],
 	}
+	if s.planning.engine.Cluster {
+		if setup.Seccomp = b.Seccomp; b.Network != runtime.OpenNetwork {
+			setup.Interfaces = link.UnusableInterfaces
+		}
+	}
 	sources := map[string]string{}
 	for _, m := range b.Mounts {
-		expected := link.Mount{Target: m.Target, ReadOnly: m.ReadOnly, Mask: m.Source == "", Uploaded: b.upload, Overlay: m.LayerDir != ""}
+		expected := link.Mount{Target: m.Target, ReadOnly: m.ReadOnly, Mask: m.Source == "" && !b.upload, Uploaded: b.upload, Overlay: m.LayerDir != ""}
 		if !expected.Mask && !expected.Uploaded {
 			if err := identify(&expected, m, files); err != nil {
 				return err
@@ -59,6 +64,7 @@ func (s *Sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts) 
 	if err != nil {
 		return err
 	}
+	b.imageEnv = append(b.imageEnv, environ(reply.Env).ofImage(b.Guest.Env)...)
 	if source, ok := sources[reply.Unseen]; ok {
 		return &runtime.UnseenError{Path: cmp.Or(source, reply.Unseen)}
 	}
@@ -117,6 +123,10 @@ func ask(ctx context.Context, session *link.Session, request link.Request) (link
 		return link.Reply{}, errNoGuest
 	}
 	defer stream.Close()
+	return awaitReply(stream)
+}
+
+func awaitReply(stream net.Conn) (link.Reply, error) {
 	reply, err := link.Receive[link.Reply](stream, link.MaxGuestMessage)
 	switch {
 	case err != nil:

@@ -50,6 +50,7 @@ type Result struct {
 	Changes        int              `json:"changes,omitempty"`         // how many an overlay run has stored
 	Notes          []string         `json:"notes,omitempty"`           // work that did not simply land, and new repositories
 	Hints          []string         `json:"hints,omitempty"`           // restrictions that may explain a failure
+	Disrupted      bool             `json:"disrupted,omitempty"`       // a cluster evicted or lost the sandbox, so another try may do
 	Error          string           `json:"error,omitempty"`
 }
 
@@ -60,7 +61,7 @@ func (r Result) Passed() bool { return r.Outcome == Exited && r.ExitCode == 0 }
 func Failure(err error) Result {
 	result := Result{
 		Version: ResultVersion, RunID: runtime.NewRunID(), Outcome: Unavailable, ExitCode: ExitFailed,
-		Egress: "none", Denied: []network.Denial{}, Error: err.Error(),
+		Egress: "none", Denied: []network.Denial{}, Error: err.Error(), Disrupted: errors.Is(err, runtime.ErrDisrupted),
 	}
 	if errors.Is(err, runtime.ErrInvalid) || errors.Is(err, runtime.ErrUnsupported) {
 		result.Outcome = Refused

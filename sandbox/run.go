@@ -112,10 +112,15 @@ func (r *Runner) begin(ctx context.Context, runID string, policy Policy, options
 	if err := policy.Unsupported(r.Backend.Name(), p.engine); err != nil {
 		return p, err
 	}
+	if p.lands = p.engine.Cluster && policy.mode() == ReadWrite; p.lands {
+		if p.policy.WorkspaceMode = Overlay; options.Step != nil {
+			return p, runtime.Errorf(runtime.ErrUnsupported, "a gate on a cluster cannot write to the checkout; drop its workspace_mode, and declare outputs or artifacts")
+		}
+	}
 	if p.access, err = r.gatherAccess(ctx, policy, options.Presets, filter, dryRun); err != nil {
 		return p, err
 	}
-	p.approach, err = firstApproach(policy, filter)
+	p.approach, err = firstApproach(policy, filter, p.engine)
 	return p, err
 }
 
@@ -184,6 +189,11 @@ func (r *Runner) draw(ctx context.Context, p *planning) (*blueprint, error) {
 	}
 	if p.guest, err = r.Guest.cache(ctx, places); err != nil {
 		return nil, err
+	}
+	if p.engine.Cluster {
+		if p.bundle, err = p.guest.Bundle(); err != nil {
+			return nil, runtime.Errorf(runtime.ErrInvalid, "%w", err)
+		}
 	}
 	if p.host, err = surveyHost(r.Environ, places, p.policy.Workspace); err != nil {
 		return nil, err

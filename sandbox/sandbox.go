@@ -62,12 +62,25 @@ func (g Guest) cache(ctx context.Context, places Folders) (images.Guest, error) 
 
 // GuestCommand returns the arguments that run the guest's program as a command, in any image.
 func (r *Runner) GuestCommand(ctx context.Context) ([]string, error) {
+	cached, err := r.cachedGuest(ctx)
+	return cached.Command(), err
+}
+
+// Bundle returns the guest as an image, which a cluster needs.
+func (r *Runner) Bundle(ctx context.Context) (images.Bundle, error) {
+	cached, err := r.cachedGuest(ctx)
+	if err != nil {
+		return images.Bundle{}, err
+	}
+	return cached.Bundle()
+}
+
+func (r *Runner) cachedGuest(ctx context.Context) (images.Guest, error) {
 	places, err := FindFolders(r.Environ)
 	if err != nil {
-		return nil, err
+		return images.Guest{}, err
 	}
-	cached, err := r.Guest.cache(ctx, places)
-	return cached.Command(), err
+	return r.Guest.cache(ctx, places)
 }
 
 func (r *Runner) notices() io.Writer {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -42,7 +43,9 @@ func (s *Sandbox) start(ctx context.Context, p planning, b *blueprint) (err erro
 		return runtime.Errorf(runtime.ErrUnavailable, "cannot prepare the scratch folder: %w; free some space, or point SBX_SCRATCH elsewhere", err)
 	}
 	s.heartbeat(b.Scratch)
-	s.watch(b.layout.Watch, p.host.files)
+	if !b.upload { // a copy is out of the host's reach
+		s.watch(b.layout.Watch, p.host.files)
+	}
 
 	var socket *link.Socket
 	if b.LinkSocket {
@@ -55,13 +58,13 @@ func (s *Sandbox) start(ctx context.Context, p planning, b *blueprint) (err erro
 		return err
 	}
 
-	guestCtx, cancel := context.WithTimeout(ctx, guestTimeout)
+	guestCtx, cancel := context.WithTimeout(ctx, guestTimeout+p.engine.Patience)
 	defer cancel()
 	proxy, err := s.connect(guestCtx, socket, p)
 	if errors.Is(err, errNoGuest) && ctx.Err() == nil {
-		return runtime.Errorf(runtime.ErrUnavailable, "%w: %s", errNoGuest, s.inquest().Detail)
+		return s.gone(errNoGuest)
 	}
-	if s.env = b.env; proxy.IsValid() {
+	if s.env = slices.Concat(b.inherited, b.imageEnv, b.env); proxy.IsValid() {
 		s.env = append(s.env, proxyEnv(proxy)...)
 	}
 	s.env = s.env.with(p.host.env.fill(p.policy.Env))
@@ -83,7 +86,7 @@ func (s *Sandbox) launch(ctx context.Context, owner runtime.User) (err error) {
 		if err := lending.Wait(); err != nil {
 			return err
 		}
-		plan = s.plan.uploaded()
+		plan = s.uploaded()
 	}
 	s.instance, err = s.runner.Backend.Start(ctx, plan)
 	if s.instance.Link != nil {
@@ -163,4 +166,15 @@ func (s *Sandbox) inquest() runtime.Ending {
 	ending := s.instance.Wait(ctx)
 	ending.Detail = cmp.Or(ending.Detail, "the engine gives no reason")
 	return ending
+}
+
+// gone adds the engine's reason to what has been seen of a sandbox's end.
+func (s *Sandbox) gone(seen error) error { return explained(seen, s.inquest()) }
+
+func explained(seen error, ending runtime.Ending) error {
+	class := runtime.ErrUnavailable
+	if ending.Disrupted {
+		class = runtime.ErrDisrupted
+	}
+	return runtime.Errorf(class, "%w: %s", seen, ending.Detail)
 }

@@ -49,7 +49,7 @@ func (a *access) addTrust(env environ) (err error) {
 	}
 	slices.Sort(private)
 	roots := readCertificates(slices.Compact(private))
-	a.Roots = sync.OnceValue(func() *x509.CertPool {
+	a.roots, a.Roots = roots, sync.OnceValue(func() *x509.CertPool {
 		system, _ := x509.SystemCertPool() // on a Mac, the keychain
 		pool := cmp.Or(system, x509.NewCertPool())
 		pool.AppendCertsFromPEM(encodePEM(roots))

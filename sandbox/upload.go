@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/docker/go-units"
 
 	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/internal/tree"
@@ -26,7 +29,7 @@ const fetchStall = 5 * time.Minute
 // checkUpload refuses what could not come back from an engine that sees none of the host's files.
 func (b *blueprint) checkUpload() error {
 	for _, m := range b.Mounts {
-		if m.Source != "" && !m.ReadOnly && !mounts.Within(m.Source, b.Scratch) {
+		if m.Source != "" && !m.ReadOnly && !mounts.Within(m.Source, b.Scratch) && m.Source != b.home {
 			return runtime.Errorf(runtime.ErrUnsupported,
 				"the engine cannot see this machine's files, so %s %q cannot be written; leave it out, and take the results from `sbx apply`", m.Origin, m.Target)
 		}
@@ -54,27 +57,48 @@ func (b *blueprint) covered(i int) (names []string) {
 	return names
 }
 
-// uploaded returns the plan with its sources in an archive.
-func (b *blueprint) uploaded() *runtime.Plan {
+// uploaded returns the plan with its sources in an archive. What a mask covers is left out of that, so an empty folder does for the mask.
+func (s *Sandbox) uploaded() *runtime.Plan {
+	b := s.plan
 	plan := b.Plan
-	plan.Mounts = slices.Clone(b.Mounts)
+	plan.Mounts, plan.Progress = slices.Clone(b.Mounts), s.runner.notices()
 	for i, m := range b.Mounts {
-		if holder := b.holder(i); m.Source != "" {
-			plan.Mounts[i].Source = fmt.Sprint(holder) + strings.TrimPrefix(m.Source, b.Mounts[holder].Source)
-		}
+		plan.Mounts[i].Source = fmt.Sprint(b.holder(i)) + strings.TrimPrefix(m.Source, b.Mounts[b.holder(i)].Source)
 	}
 	plan.Upload = func(w io.Writer) error {
-		archive := tar.NewWriter(w)
+		archive := tar.NewWriter(io.MultiWriter(w, s.meter("sent")))
 		for i, m := range b.Mounts {
-			if m.Source != "" && b.holder(i) == i {
-				if err := b.pack(archive, i); err != nil {
-					return fmt.Errorf("cannot upload %q: %w", m.Source, err)
-				}
+			var err error
+			if m.Source == "" {
+				err = b.packMask(archive, i)
+			} else if b.holder(i) == i {
+				err = b.pack(archive, i)
+			}
+			if err != nil {
+				return fmt.Errorf("cannot upload %q: %w", m.Target, err)
 			}
 		}
-		return archive.Close()
+		return errors.Join(archive.WriteHeader(&tar.Header{Name: ".", Typeflag: tar.TypeDir, Mode: 0o755}), archive.Close()) // which marks it as whole
 	}
 	return &plan
+}
+
+// packMask adds a folder with only the mount points that lie in it.
+func (b *blueprint) packMask(archive *tar.Writer, i int) (err error) {
+	top := fmt.Sprint(i)
+	kinds := map[string]byte{top: tar.TypeDir}
+	for _, m := range b.Mounts {
+		if name, inside := mounts.Relative(m.Target, b.Mounts[i].Target); inside {
+			kind := map[bool]byte{true: tar.TypeDir, false: tar.TypeReg}[m.IsDir]
+			for name = path.Join(top, name); name != top; name, kind = path.Dir(name), tar.TypeDir {
+				kinds[name] = kind
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(kinds)) {
+		err = errors.Join(err, archive.WriteHeader(&tar.Header{Name: name, Typeflag: kinds[name], Mode: 0o555, Uid: b.User.UID, Gid: b.User.GID}))
+	}
+	return err
 }
 
 // pack adds a mount's source. Of what another mount covers, only an empty mount point leaves this machine.
@@ -94,7 +118,8 @@ func (b *blueprint) pack(archive *tar.Writer, i int) error {
 		if covered[name] {
 			info.Mode, info.Size = info.Mode&fs.ModeDir|0o555, 0
 		}
-		if info.Mode.Type() == fs.ModeIrregular {
+		fromBundle := b.Mounts[i].Target == mounts.GuestDir && path.Dir(name) == top && slices.Contains(b.Bundle.Files, path.Base(name))
+		if fromBundle || info.Mode.Type() == fs.ModeIrregular {
 			return nil
 		}
 		err := dir.Pack(archive, packed, name, info)
@@ -116,7 +141,7 @@ func (b *blueprint) pack(archive *tar.Writer, i int) error {
 // returning lists the uploaded folders whose changes come back, by the index of their mount.
 func (b *blueprint) returning() (indexes []int) {
 	for i, m := range b.Mounts {
-		if !m.ReadOnly && (m.Target == b.survey.Path || m.Origin == workspace.OriginGit && m.Source != "" && b.holder(i) == i) {
+		if !m.ReadOnly && (m.Target == b.survey.Path || m.Source == b.home && b.home != "" || m.Origin == workspace.OriginGit && m.Source != "" && b.holder(i) == i) {
 			indexes = append(indexes, i)
 		}
 	}
@@ -125,6 +150,7 @@ func (b *blueprint) returning() (indexes []int) {
 
 // fetch brings the command's changes into the copies that were uploaded.
 func (s *Sandbox) fetch(b *blueprint) error {
+	meter := s.meter("fetched")
 	for _, i := range b.returning() {
 		stream, err := begin(s.session, link.Request{Fetch: b.Mounts[i].Target})
 		if err != nil {
@@ -137,7 +163,7 @@ func (s *Sandbox) fetch(b *blueprint) error {
 		}
 		defer dir.Close()
 		dir.Pry = true
-		if err := dir.Unpack(impatient{stream}, workspace.MaxChangeSize); err != nil {
+		if err := dir.Unpack(io.TeeReader(impatient{stream, fetchStall + s.planning.engine.Patience}, meter), workspace.MaxChangeSize); err != nil {
 			return err
 		}
 	}
@@ -145,9 +171,36 @@ func (s *Sandbox) fetch(b *blueprint) error {
 }
 
 // impatient gives up on a stream that stalls.
-type impatient struct{ net.Conn }
+type impatient struct {
+	net.Conn
+	limit time.Duration
+}
 
 func (c impatient) Read(p []byte) (int, error) {
-	_ = c.SetReadDeadline(time.Now().Add(fetchStall))
+	_ = c.SetReadDeadline(time.Now().Add(c.limit))
 	return c.Conn.Read(p)
+}
+
+// meterInterval is how often a transfer says how far it is. Most end before that.
+const meterInterval = 3 * time.Second
+
+// meter counts what is written to it.
+type meter struct {
+	report func(total int64)
+	total  int64
+	last   time.Time
+}
+
+func (s *Sandbox) meter(verb string) *meter {
+	return &meter{last: time.Now(), report: func(total int64) {
+		s.runner.say(fmt.Sprint(verb, " ", units.HumanSize(float64(total)), " of files so far"))
+	}}
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	if m.total += int64(len(p)); time.Since(m.last) >= meterInterval {
+		m.last = time.Now()
+		m.report(m.total)
+	}
+	return len(p), nil
 }

@@ -50,6 +50,8 @@ type Sandbox struct {
 	session  *link.Session
 	instance runtime.Instance
 	proxy    *network.Proxy // nil on an open network
+	remote   *remoteProxy   // with a cluster's relay
+	imageID  string         // a step's, if only its engine knows
 	egress   string
 	dir      string
 	env      environ
@@ -92,7 +94,7 @@ func (r *Runner) Create(ctx context.Context, policy Policy, options Options) (*S
 		case <-s.breached.Done():
 			s.end(context.Cause(s.breached))
 		case <-s.session.CloseChan():
-			s.end(runtime.Errorf(runtime.ErrUnavailable, "the sandbox has gone: %s", s.inquest().Detail))
+			s.end(s.gone(errors.New("the sandbox has gone")))
 		}
 		_, _ = s.finish() // Close returns the same
 	}()
@@ -114,7 +116,7 @@ func (r *Runner) create(ctx context.Context, runID string, policy Policy, option
 		name.release(Result{})
 		return nil, err
 	}
-	finishSweep := r.sweep()
+	finishSweep := r.sweep(s.planning.engine)
 	s.name, s.closed = name, make(chan struct{})
 	s.finish = sync.OnceValues(func() (Result, error) {
 		defer close(s.closed)
@@ -163,10 +165,18 @@ func (s *Sandbox) conclusion() (result Result, err error) {
 			err = errors.Join(err, runtime.Errorf(runtime.ErrUnavailable, "the command's changes could not be brought back: %w", failure))
 		}
 	}
+	if s.instance.ImageID != nil && s.planning.options.Step != nil {
+		s.imageID = s.instance.ImageID()
+	}
 	err = errors.Join(err, s.tearDown())
+	if s.planning.lands && s.outcome.Changes > 0 {
+		err = errors.Join(err, s.land())
+	}
 	result.Changes, result.Notes = s.outcome.Changes, s.outcome.Notes
 	if s.planning.policy.Learn {
-		result.Learned = append([]string{}, s.proxy.Learned()...)
+		if result.Learned = append([]string{}, s.proxy.Learned()...); s.remote != nil {
+			result.Learned = append(result.Learned, s.remote.last.Learned...)
+		}
 	}
 	s.describe(&result, s.began, tally{}, err)
 	if len(s.mourners) > 0 {
@@ -242,6 +252,10 @@ func (s *Sandbox) tally() (t tally) {
 	if s.proxy != nil {
 		t.listed, t.unlisted = s.proxy.Denials()
 	}
+	if s.remote != nil {
+		reply, _ := s.remote.order(link.ProxyOrder{})
+		t.listed, t.unlisted = append(t.listed, reply.Denied...), t.unlisted+reply.DeniedUnlisted
+	}
 	return t
 }
 
@@ -263,8 +277,10 @@ func (s *Sandbox) Peek(dir string) (*workspace.Changes, error) {
 // describe completes a Result of the time since began.
 func (s *Sandbox) describe(result *Result, began time.Time, before tally, err error) {
 	now := s.tally()
-	for i, earlier := range before.listed {
-		now.listed[i].Count -= earlier.Count
+	for _, earlier := range before.listed {
+		if i := slices.IndexFunc(now.listed, func(d network.Denial) bool { return d.Host == earlier.Host && d.Port == earlier.Port }); i >= 0 {
+			now.listed[i].Count -= earlier.Count
+		}
 	}
 	result.Denied = append([]network.Denial{}, slices.DeleteFunc(now.listed, func(d network.Denial) bool { return d.Count == 0 })...)
 	result.DeniedUnlisted, result.Egress, result.Hidden = now.unlisted-before.unlisted, s.egress, s.plan.survey.EnvFiles
@@ -277,7 +293,7 @@ func (r *Runner) stamp(result *Result, runID string, began time.Time, err error)
 		result.Backend = r.Backend.Name()
 	}
 	if err != nil {
-		result.Error = err.Error()
+		result.Error, result.Disrupted = err.Error(), errors.Is(err, runtime.ErrDisrupted)
 	}
 }
 
@@ -290,6 +306,6 @@ func (r Result) Merge(closed Result) Result {
 	if r.DurationMS = closed.DurationMS; r.Error != "" && closed.Error != "" && r.Error != closed.Error {
 		r.Error += "\n" + closed.Error
 	}
-	r.Error = cmp.Or(r.Error, closed.Error)
+	r.Error, r.Disrupted = cmp.Or(r.Error, closed.Error), r.Disrupted || closed.Disrupted
 	return r
 }

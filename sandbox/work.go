@@ -52,6 +52,20 @@ func (r *Runner) finishWork(ctx context.Context, scratch string) (workspace.Outc
 	return store.Finish(context.WithoutCancel(ctx), scratch)
 }
 
+// land applies the changes that a run has just stored.
+func (s *Sandbox) land() error {
+	changes, err := s.runner.openFrom(Policy{From: s.RunID()})
+	var notes []string
+	if err == nil {
+		notes, err = changes.Apply(context.Background(), false)
+	}
+	if s.outcome.Notes = append(s.outcome.Notes, notes...); err != nil {
+		return fmt.Errorf("the run's changes are kept aside, since %w; see `sbx diff %s`", err, s.RunID())
+	}
+	s.outcome.Changes = 0
+	return nil
+}
+
 // rescue saves the work of a run whose sbx died, and says so.
 func (r *Runner) rescue(ctx context.Context, scratch runtime.Resource) error {
 	outcome, err := r.finishWork(ctx, scratch.Name)

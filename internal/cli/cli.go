@@ -43,7 +43,7 @@ func Main(guest sandbox.Guest, args []string) int {
 	root.AddCommand(a.runCommand(), a.gateCommand(), a.agentCommand(), a.mcpCommand(), approveCommand(),
 		a.createCommand(), a.execCommand(), a.jobCommand(), cpCommand(), lsCommand(), rmCommand(),
 		a.planCommand(), diffCommand(), applyCommand(), discardCommand(),
-		logCommand(), allowCommand(), publishCommand(), initCommand(), trustCommand(), a.gcCommand(), a.doctorCommand(), insideCommand(), versionCommand())
+		logCommand(), allowCommand(), publishCommand(), initCommand(), trustCommand(), a.gcCommand(), a.imageCommand(), a.doctorCommand(), insideCommand(), versionCommand())
 	if err := root.Execute(); err != nil {
 		say("%v", err)
 		return sandbox.ExitFailed

@@ -53,7 +53,7 @@ sandbox failed. When CI is set, --policy-ref or --policy must say which policy c
 	policyFlags(cmd, &sources)
 	flags := cmd.Flags()
 	flags.SetInterspersed(true)
-	flags.IntVarP(&runner.Jobs, "jobs", "j", 0, "run `N` gates at once (default one for each CPU)")
+	flags.IntVarP(&runner.Jobs, "jobs", "j", 0, "run `N` gates at once (default one for each CPU; 32 on a cluster)")
 	flags.BoolVar(&runner.FailFast, "fail-fast", false, "stop all gates at the first that does not pass")
 	flags.StringVar(&reportDir, "report-dir", "", "write report.json, junit.xml and the evidence to `DIR`")
 	return cmd

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/runtime"
 	"github.com/sbx/sbx/sandbox"
 )
@@ -57,7 +58,7 @@ type trial struct {
 	want   sandbox.Outcome // default: the task succeeds
 }
 
-func trials(origin string) []trial {
+func trials(origin string, cluster bool) []trial {
 	list := []trial{
 		{name: firstCheck, task: []string{"nothing"}},
 		{name: "only the workspace is writable, and hidden files stay hidden", policy: sandbox.Policy{Hide: []string{secretDir}}, task: []string{"files"}},
@@ -68,8 +69,11 @@ func trials(origin string) []trial {
 		{name: "--cpus", policy: sandbox.Policy{CPUs: 0.5}, task: []string{"nothing"}},
 		{name: "--network open", policy: sandbox.Policy{Network: sandbox.Open}, task: []string{"nothing"}},
 	}
-	_, port, _ := net.SplitHostPort(origin)
 	for _, egress := range []sandbox.Egress{sandbox.EgressSocket, sandbox.EgressRelay, sandbox.EgressLink} {
+		_, port, _ := net.SplitHostPort(origin)
+		if cluster && egress == sandbox.EgressRelay { // whose loopback is its own Pod's
+			port = fmt.Sprint(link.CanaryPort)
+		}
 		list = append(list, trial{
 			name:   fmt.Sprintf("--egress %s reaches an allowed host, and no other", egress),
 			policy: sandbox.Policy{Egress: egress, Allow: []string{allowedHost + ":" + port}, Resolve: []string{allowedHost + "=127.0.0.1", deniedHost + "=127.0.0.1"}},
@@ -82,7 +86,7 @@ func trials(origin string) []trial {
 // Examine tries runner's backend. It talks only to a server of its own, on loopback.
 func Examine(ctx context.Context, runner *sandbox.Runner, getenv func(string) string) Report {
 	name := runner.Backend.Name()
-	_, probeErr := runner.Backend.Probe(ctx)
+	engine, probeErr := runner.Backend.Probe(ctx)
 	if probeErr != nil {
 		return Unreachable(name, probeErr)
 	}
@@ -100,7 +104,7 @@ func Examine(ctx context.Context, runner *sandbox.Runner, getenv func(string) st
 	}
 
 	report := Report{Backend: name, OK: true}
-	for _, t := range trials(origin.Addr().String()) {
+	for _, t := range trials(origin.Addr().String(), engine.Cluster) {
 		t.policy.Workspace, t.policy.Timeout = workspace, time.Minute
 		check := t.try(ctx, runner, self)
 		if check.Name == firstCheck && check.Status != OK {

@@ -82,11 +82,20 @@ func checkIsolation(hostService string) error {
 	_, dialErr := net.DialTimeout("tcp", hostService, time.Second)
 	interfaces, err := net.Interfaces()
 	for _, i := range interfaces {
-		if i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0 {
+		if i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0 && !boundToLoopback() {
 			err = errors.New("the command has the network interface " + i.Name)
 		}
 	}
 	return errors.Join(err, mustFail("reach a service on the host", dialErr))
+}
+
+// boundToLoopback reports whether a new socket is, as in a Pod.
+func boundToLoopback() bool {
+	const bindToDevice = 25 // Linux's SO_BINDTODEVICE
+	fd, _ := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
+	defer unix.Close(fd)
+	device, _ := unix.GetsockoptString(fd, unix.SOL_SOCKET, bindToDevice)
+	return device == "lo"
 }
 
 func fetch(host, port string, want int) error {

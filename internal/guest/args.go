@@ -4,28 +4,34 @@
 package guest
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
-	"slices"
-	"strings"
+	"time"
 )
 
 // marker is the first argument of a guest.
 const marker = "__guest"
 
-// Options tells a guest how to reach the host.
+// FilesDir is where a Pod's init container has the volume that it fills.
+const FilesDir = "/files"
+
+// Options tells a guest how to reach the host. With neither Socket nor Port, that is over stdin and stdout.
 type Options struct {
-	Socket string // the link's path in the sandbox; "" for stdin and stdout
-	Remote bool   // give up a silent link
+	Socket string `json:",omitempty"` // the link's path in the sandbox
+	Remote bool   `json:",omitempty"` // give up a silent link
+
+	// In a Pod, the host connects to Port with the key that has Digest, and may stay away for Patience.
+	Port     uint16        `json:",omitempty"`
+	Digest   string        `json:",omitempty"`
+	Patience time.Duration `json:",omitempty"`
+	Install  string        `json:",omitempty"` // only take an upload, and put the guest in this folder of it
 }
 
 // Args returns the arguments that start a guest with these options.
 func (o Options) Args() []string {
-	args := []string{marker, "socket=" + o.Socket}
-	if o.Remote {
-		args = append(args, "remote")
-	}
-	return args
+	encoded, _ := json.Marshal(o)
+	return []string{marker, string(encoded)}
 }
 
 // Env is the guest's whole environment. One running thread keeps its share of the process limit small.
@@ -38,7 +44,10 @@ func Main(args []string) {
 	case len(args) >= 4 && args[1] == filesMarker:
 		err = moveFiles(args[2:])
 	case len(args) >= 3 && args[1] == marker:
-		err = run(Options{Socket: strings.TrimPrefix(args[2], "socket="), Remote: slices.Contains(args[3:], "remote")})
+		var options Options
+		if err = json.Unmarshal([]byte(args[2]), &options); err == nil {
+			err = run(options)
+		}
 	default:
 		return
 	}

@@ -16,23 +16,33 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // egress opens the sandbox's ways to the proxy, for the rest of the guest's life.
 func (g *guest) egress(request *link.Egress) (reply link.Reply, err error) {
-	ctx, direct := context.Background(), &relay.Loopback{Dial: g.openTunnel}
-	if request.Relay.IsValid() {
+	ctx, way := context.Background(), relay.Relay{Dial: g.openTunnel}
+	forwards := &relay.Loopback{Dial: way.Dial}
+	direct := forwards
+	switch pod := request.RelayPod; {
+	case pod != nil:
+		way = relay.Relay{Dial: dialer(pod.Proxy), Secret: pod.Secret}
+		if err := proveNetworkPolicy(way, netip.AddrPortFrom(pod.Proxy.Addr(), link.CanaryPort)); err != nil {
+			return reply, err
+		}
+		direct = &relay.Loopback{Dial: way.Dial, Secret: way.Secret}
+	case request.Relay.IsValid():
 		direct.Dial = dialer(request.Relay)
-	} else if request.HandOver && g.handover != nil {
+	case request.HandOver && g.handover != nil:
 		direct.HandOver = g.handover.Send
 	}
 	if err := direct.ServeDNS(ctx, netip.AddrPortFrom(loopback, 53)); err != nil {
 		return reply, fmt.Errorf("start the resolver: %w", err)
 	}
 	for _, port := range request.Forwards {
-		if err := direct.Forward(ctx, port); err != nil {
+		if err := forwards.Forward(ctx, port); err != nil {
 			return reply, fmt.Errorf("--forward %d: %w", port, err)
 		}
 	}
 	for _, name := range request.Names {
-		addr, _ := direct.Resolve(ctx, name, true) // one that a rule denies has none
-		reply.Addresses = append(reply.Addresses, addr)
+		if _, err := direct.Resolve(ctx, name, true); err != nil {
+			return reply, fmt.Errorf("give %s its address: %w", name, err)
+		}
 	}
 	if !request.Listen {
 		return reply, nil
@@ -46,7 +56,7 @@ func (g *guest) egress(request *link.Egress) (reply link.Reply, err error) {
 		defer listener.Close()
 		return reply, direct.HandOver("", listener)
 	}
-	go relay.Relay{Dial: g.openTunnel}.Serve(ctx, listener)
+	go way.Serve(ctx, listener)
 	return reply, nil
 }
 

@@ -21,12 +21,16 @@ const (
 	minLandlockABI = 3
 )
 
+func hasLandlock() bool {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	return errno == 0 && abi >= minLandlockABI
+}
+
 // confineWrites adds Landlock as a second layer under the read-only mounts, for
 // the calling thread and its children. It does nothing on a kernel without it,
 // or across a VM, whose shared folders lack the stable inodes that Landlock needs.
-func confineWrites(mounts []link.Mount, sameKernel bool) error {
-	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if errno != 0 || abi < minLandlockABI || !sameKernel {
+func confineWrites(mounts []link.Mount, stableInodes bool) error {
+	if !hasLandlock() || !stableInodes {
 		return nil
 	}
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: folderWrites}

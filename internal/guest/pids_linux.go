@@ -70,8 +70,9 @@ func isFull(limit uint64) bool {
 func countThreads() (count uint64) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		var tasks unix.Stat_t
-		if name := entry.Name(); name[0] <= '9' && unix.Stat("/proc/"+name+"/task", &tasks) == nil {
+		tasks := unix.Stat_t{Nlink: 3} // one, if it has ended since it was listed, as a bomb's processes soon do
+		if name := entry.Name(); name[0] <= '9' {
+			_ = unix.Stat("/proc/"+name+"/task", &tasks)
 			count += uint64(tasks.Nlink) - 2 //nolint:unconvert // narrower on arm64
 		}
 	}

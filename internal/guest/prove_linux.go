@@ -35,7 +35,7 @@ func prove(setup *link.Setup, sameKernel bool) error {
 	}
 	return errors.Join(
 		os.WriteFile(setup.Sentinel.To, nonce, 0o644),
-		proveNothingElseWritable(setup.Mounts),
+		proveNothingElseWritable(setup.Mounts, setup.Seccomp != nil && hasLandlock()),
 		proveMasksEmpty(setup.Mounts),
 		proveProcess(),
 		limitProcesses(setup.Pids),
@@ -86,8 +86,9 @@ func proveMount(m link.Mount, sameKernel bool) error {
 }
 
 // proveNothingElseWritable catches a writable root, an image's volume, and a
-// submount that exists only where the engine runs.
-func proveNothingElseWritable(planned []link.Mount) error {
+// submount that exists only where the engine runs. Nobody can know an image's volumes before
+// a node has pulled it, so with leaveVolumes it is for Landlock to keep commands out of those.
+func proveNothingElseWritable(planned []link.Mount, leaveVolumes bool) error {
 	writable := map[string]bool{"/proc": true, "/dev": true, "/": false}
 	for _, m := range planned {
 		writable[m.Target] = !m.ReadOnly
@@ -103,6 +104,9 @@ func proveNothingElseWritable(planned []link.Mount) error {
 		governing := m.Mountpoint
 		for _, known := writable[governing]; !known; _, known = writable[governing] {
 			governing = filepath.Dir(governing)
+		}
+		if leaveVolumes && governing == "/" && m.Mountpoint != "/" {
+			continue
 		}
 		var fs unix.Statfs_t // of the top mount, which may cover this one
 		if strings.HasPrefix(m.Options, "rw") && !writable[governing] &&
@@ -151,7 +155,7 @@ func proveProcess() error {
 }
 
 func proveInterfaces(want link.Interfaces) error {
-	if want == link.AnyInterfaces {
+	if want == link.AnyInterfaces || want == link.UnusableInterfaces {
 		return nil
 	}
 	interfaces, err := net.Interfaces()

@@ -1,7 +1,7 @@
 // Package link is the protocol between sbx and the guest in a sandbox: streams
 // multiplexed over one connection, with bounded JSON messages on some of them.
 //
-// The host opens a stream and sends a Request. Setup, Egress and Relay get one Reply.
+// The host opens a stream and sends a Request. Most get one Reply.
 // After Exec the host opens three more streams (stdin, stdout, stderr), sends
 // Controls and receives Events. A stream that the guest opens is a Tunnel.
 package link
@@ -27,6 +27,7 @@ const SilenceLimit = time.Minute
 const (
 	MaxHostMessage  = 16 << 20
 	MaxGuestMessage = 64 << 10
+	MaxRelayMessage = 1 << 20
 )
 
 // Window is how many bytes of a stream can be under way. More costs memory and gains no speed.

@@ -1,16 +1,24 @@
 package link
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/sbx/sbx/network"
+)
 
 // Request opens a conversation. Exactly one of the fields after Version is set.
 type Request struct {
-	Version int
-	Setup   *Setup  `json:",omitempty"`
-	Relay   *Relay  `json:",omitempty"`
-	Egress  *Egress `json:",omitempty"`
-	Exec    *Exec   `json:",omitempty"`
-	Dial    uint16  `json:",omitempty"` // a port on the sandbox's loopback; the stream becomes a Tunnel to it
-	Fetch   string  `json:",omitempty"` // a Tracked folder's Target; the answer is an archive of its changes
+	Version    int
+	Setup      *Setup      `json:",omitempty"`
+	Relay      *Relay      `json:",omitempty"`
+	Proxy      *Proxy      `json:",omitempty"`
+	ProxyOrder *ProxyOrder `json:",omitempty"`
+	Egress     *Egress     `json:",omitempty"`
+	Exec       *Exec       `json:",omitempty"`
+	Dial       uint16      `json:",omitempty"` // a port on the sandbox's loopback; the stream becomes a Tunnel to it
+	Fetch      string      `json:",omitempty"` // a Tracked folder's Target; the answer is an archive of its changes
 }
 
 // Setup asks a worker to prove its boundary. No command starts before it has.
@@ -21,6 +29,9 @@ type Setup struct {
 	Interfaces Interfaces
 	Pids       int64
 	Tracked    []Tracked
+
+	// In a Pod, the guest loads the filter itself, and reports the image's variables.
+	Seccomp *specs.LinuxSeccomp `json:",omitempty"`
 }
 
 // Tracked is an uploaded folder whose changes the host will ask for.
@@ -55,15 +66,17 @@ const (
 	NoInterface Interfaces = iota
 	OneIPv4Interface
 	AnyInterfaces
+	UnusableInterfaces // any, but the guest keeps commands off them
 )
 
 // Egress opens a worker's ways to the proxy. Unless it says otherwise, they are Tunnels.
 type Egress struct {
 	Relay    netip.AddrPort // go through the relay
+	RelayPod *RelayPod      `json:",omitempty"` // carry all but Forwards there
 	HandOver bool           // give the host the listeners themselves
 	Listen   bool           // for the clients that speak to a proxy too
 	Forwards []uint16
-	Names    []string // to look up now
+	Names    []string // to give the first addresses to, in order
 }
 
 // Relay turns the guest into the relay.
@@ -74,12 +87,35 @@ type Relay struct {
 	Pids   int64
 }
 
-// Reply answers Setup, Egress and Relay.
+// RelayPod is a worker's way to a Proxy.
+type RelayPod struct {
+	Proxy  netip.AddrPort
+	Secret string
+}
+
+// Proxy turns the guest into a relay Pod, which has the proxy itself. After the Reply, its stream carries the run's record.
+type Proxy struct {
+	Config  network.Portable
+	Seccomp *specs.LinuxSeccomp
+	Pids    int64
+}
+
+// ProxyOrder steers that proxy. With nothing set, it only asks for the denials.
+type ProxyOrder struct {
+	Allow string
+	Close bool
+}
+
+// Reply answers every Request but Exec, Dial and Fetch.
 type Reply struct {
-	Error     string         `json:",omitempty"`
-	Unseen    string         `json:",omitempty"` // the Target of a mount that is not the host's
-	Proxy     netip.AddrPort // where commands find the proxy, if the guest listens for them
-	Addresses []netip.Addr   `json:",omitempty"` // of Egress.Names
+	Error  string         `json:",omitempty"`
+	Unseen string         `json:",omitempty"` // the Target of a mount that is not the host's
+	Proxy  netip.AddrPort // where commands find the proxy, if the guest listens for them
+	Env    []string       `json:",omitempty"`
+
+	Denied         []network.Denial `json:",omitempty"`
+	DeniedUnlisted int              `json:",omitempty"`
+	Learned        []string         `json:",omitempty"`
 }
 
 // Exec starts a command. Its text is bytes, which JSON carries unchanged.

@@ -93,7 +93,7 @@ func (t *Tree) unpackAll(r io.Reader, limit int64, admit func(*tar.Header, Info)
 		if admitted, err := admit(header, top); !admitted || err != nil {
 			return err
 		}
-		return t.unpack(header, content, Info{Mode: fs.FileMode(header.Mode).Perm(), UID: top.UID, GID: top.GID})
+		return t.unpack(header, content, Info{Mode: fs.FileMode(header.Mode).Perm(), UID: top.UID, GID: top.GID, Modified: header.ModTime.UnixNano()})
 	})
 }
 

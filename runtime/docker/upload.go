@@ -57,9 +57,7 @@ func (b *Backend) upload(ctx context.Context, plan *runtime.Plan, found *daemon,
 	moved := *plan
 	moved.Mounts = slices.Clone(plan.Mounts)
 	for i, m := range moved.Mounts {
-		if m.Source != "" {
-			moved.Mounts[i].Source = path.Join(folder, m.Source)
-		}
+		moved.Mounts[i].Source = path.Join(folder, m.Source)
 	}
 	return &moved, nil
 }

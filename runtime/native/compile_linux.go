@@ -7,6 +7,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/sbx/sbx/internal/seccomp"
 	"github.com/sbx/sbx/runtime"
 )
 
@@ -84,7 +85,7 @@ func (s *script) becomeUser(process *specs.Process, asRoot bool) {
 }
 
 func (s *script) loadFilter(profile *specs.LinuxSeccomp) {
-	filter, err := assemble(profile)
+	filter, err := seccomp.Assemble(profile)
 	if err != nil {
 		s.err = err
 		return

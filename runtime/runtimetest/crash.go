@@ -45,11 +45,26 @@ func (w *World) Crash(flags ...string) string {
 	return id
 }
 
+// deathLimit is how soon a command must follow its sbx. It shortens a cluster's patience.
+func (w *World) deathLimit() time.Duration {
+	if w.Features.Cluster {
+		w.Setenv("SBX_KUBE_PATIENCE", "3s")
+		return 5 * time.Second
+	}
+	return time.Second
+}
+
+// saved is what a crash must leave of a command's work. On a cluster that had not come back yet.
+func (w *World) saved(work, none string) string {
+	return map[bool]string{false: work, true: none}[w.Features.Cluster]
+}
+
 // atRandomMoments sends a signal to runs at moments spread over a whole run, on every transport.
 func (w *World) atRandomMoments(signal syscall.Signal, check func(Outcome)) {
+	limit := w.deathLimit()
 	random := rand.New(rand.NewPCG(1, uint64(signal)))
 	for _, transport := range w.Features.Transports {
-		flags := []string{"--allow", "a.test", "--egress", transport, "--write", "~"}
+		flags := []string{"--allow", "a.test", "--egress", transport, w.widest(), "~"}
 		began := time.Now()
 		w.Clean(w.Sh("true", flags...))
 		whole := time.Since(began)
@@ -59,7 +74,7 @@ func (w *World) atRandomMoments(signal syscall.Signal, check func(Outcome)) {
 			time.Sleep(time.Duration(random.Int64N(int64(whole))))
 			w.Must(r.Process.Signal(signal))
 			check(r.Await())
-			w.Eventually(time.Second, "the command to die", func() bool { return !alive() })
+			w.Eventually(limit, "the command to die", func() bool { return !alive() })
 		}
 	}
 }
@@ -70,13 +85,14 @@ var crashCases = []testCase{
 	{"a warm sandbox dies with its supervisor", warmSandboxDiesWithItsSupervisor},
 
 	{"the command dies with sbx", func(w *World) {
+		limit := w.deathLimit()
 		for _, transport := range w.Features.Transports {
 			sleep, alive := sleeper()
 			r := w.Pause("trap '' TERM HUP; setsid "+sleep+" &", "", "--allow", "a.test", "--egress", transport)
 			w.Eventually(10*time.Second, "the command to start", alive)
 			id := w.RunID()
 			w.Must(r.Process.Kill())
-			w.Eventually(time.Second, "the command to die", func() bool { return !alive() })
+			w.Eventually(limit, "the command to die", func() bool { return !alive() })
 
 			// Nobody has waited for sbx yet, and a zombie owns nothing.
 			w.Contains(fmt.Sprint(w.GC()), "scratch", id)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -51,7 +52,7 @@ func (r *Running) connect(target string) {
 }
 
 var egressCases = []testCase{
-	{"no route around the proxy", func(w *World) { w.checkNoRoute("--allow", "a.test") }},
+	{"no route around the proxy", func(w *World) { w.CheckNoRoute("--allow", "a.test") }},
 
 	{"no route to another sandbox", func(w *World) {
 		server := w.Start(w.withProbe("--allow", "a.test", "sh", "-c", "echo $(hostname -I) 127.0.0.1; echo ${http_proxy#http://}; exec probe loopback")...)
@@ -85,7 +86,9 @@ var egressCases = []testCase{
 
 		requests := w.curl("http://private.test", "http://mixed.test", "-p http://own.test"+port, "http://loopback.test"+port)
 		allow := []string{"--allow", "*.test,*.test" + port}
-		w.only(w.curl("http://a.test"), requests, allow...)
+		if w.only(w.curl("http://a.test"), requests, allow...); w.Features.Cluster && slices.Contains(w.flags, "relay") {
+			requests = requests[:3] // a relay Pod's loopback is its own
+		}
 		w.only(requests, nil, append(allow,
 			"--allow-cidr", w.Network.Private.String()+"/32", "--resolve", "own.test="+w.Network.Near.String(), "--resolve", "loopback.test=127.0.0.1")...)
 	}},

@@ -13,16 +13,20 @@ var fileCases = []testCase{
 		w.Write("../in/data", "data")
 		w.Write("../beside", "beside")
 		w.Write("../single", "")
-		w.only(
-			[]string{"touch new", "touch ../out/new", "touch ../in/island/new", "echo x >../single", "grep data ../in/data", "touch /dev/shm/x"},
-			[]string{"touch ../in/new", "echo x >../in/data", "cat ../beside", "touch /new", "touch /usr/new", "touch /etc/new", "touch /.sbx/new"},
+		readable, denied := []string{"touch new", "grep data ../in/data", "touch /dev/shm/x"},
+			[]string{"touch ../in/new", "echo x >../in/data", "cat ../beside", "touch /new", "touch /usr/new", "touch /etc/new", "touch /.sbx/new"}
+		if w.lacksHostWrites() {
+			w.only(readable, denied, "--read", "../in")
+			return
+		}
+		w.only(append(readable, "touch ../out/new", "touch ../in/island/new", "echo x >../single"), denied,
 			"--write", "../out", "--read", "../in", "--write", "../in/island", "--write", "../single")
 		w.Equal("the single file", w.Read("../single"), "x\n")
 	}},
 
 	{"read-only workspace", func(w *World) {
 		w.Mkdir("build")
-		w.only([]string{"touch build/new"}, []string{"touch new"}, "--workspace-mode", "ro", "--write", "build")
+		w.only([]string{"touch build/new"}, []string{"touch new"}, "--workspace-mode", "ro", w.island(), "build")
 	}},
 
 	{"submounts", func(w *World) {
@@ -39,6 +43,9 @@ var fileCases = []testCase{
 	}},
 
 	{"host image", func(w *World) {
+		if w.lacksHostImage() {
+			return
+		}
 		w.Write("~/notes", "notes")
 		w.Write("~/bin/neighbour", "#!/bin/sh\n")
 		w.Write("~/bin/tool", "#!/bin/sh\nls "+w.Home+"/bin")
@@ -50,6 +57,9 @@ var fileCases = []testCase{
 	}},
 
 	{"toolchains", func(w *World) {
+		if w.lacksHostImage() {
+			return
+		}
 		// Each tool works only if the rest of its layout came with it.
 		tool := func(path, needs string) {
 			w.Write(path, "#!/bin/sh\ncat "+needs)
@@ -88,6 +98,9 @@ var fileCases = []testCase{
 	}},
 
 	{"a planted symlink brings nothing in", func(w *World) {
+		if w.lacksHostImage() {
+			return
+		}
 		w.Write("~/private/node", "#!/bin/sh\n")
 		w.Symlink(w.Path("~/private/node"), "bin/node")
 		w.Symlink(w.Path("~/private"), "build")

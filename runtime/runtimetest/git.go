@@ -67,6 +67,6 @@ func commitsOutliveACrash(w *World) {
 	w.Must(r.Process.Kill())
 	r.Await()
 	w.GC()
-	w.Equal("the repository", w.Host("git log -1 --format=%s; git status --porcelain"), "saved")
+	w.Equal("the repository", w.Host("git log -1 --format=%s; git status --porcelain"), w.saved("saved", "first"))
 	w.Sound()
 }

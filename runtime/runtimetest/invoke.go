@@ -200,6 +200,32 @@ func (w *World) Refused(o Outcome, parts ...string) {
 	w.Contains(o.Stderr, parts...)
 }
 
+// refusedOnCluster reports whether the target is one, where a run with flags must then be refused with part in the message.
+func (w *World) refusedOnCluster(part string, flags ...string) bool {
+	w.Helper()
+	if w.Features.Cluster {
+		w.Refused(w.Run(append(flags, "true")...), part)
+	}
+	return w.Features.Cluster
+}
+
+// lacksHostImage and lacksHostWrites end a case that is about what a cluster must refuse.
+func (w *World) lacksHostImage() bool { return w.refusedOnCluster("--image host", "--image", "host") }
+
+func (w *World) lacksHostWrites() bool {
+	return w.refusedOnCluster("cannot be written", "--write", "~")
+}
+
+// island is the flag that makes one folder writable in a workspace that is not.
+func (w *World) island() string {
+	return map[bool]string{false: "--write", true: "--private"}[w.Features.Cluster]
+}
+
+// widest is the flag that gives the most of a folder outside the workspace.
+func (w *World) widest() string {
+	return map[bool]string{false: "--write", true: "--read"}[w.Features.Cluster]
+}
+
 // succeeding runs each shell command in one sandbox and returns those that succeed.
 func (w *World) succeeding(commands []string, flags ...string) []string {
 	w.Helper()
@@ -221,6 +247,9 @@ func lines(text string) []string {
 
 // withProbe returns the flags that put the probe on the host image's PATH.
 func (w *World) withProbe(flags ...string) []string {
+	if w.Features.Cluster && !slices.Contains(flags, "--image") { // the default one has it
+		return flags
+	}
 	return append([]string{"--read", filepath.Dir(w.Probe)}, flags...)
 }
 

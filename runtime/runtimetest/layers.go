@@ -38,7 +38,9 @@ func (w *World) CheckOverlay(flags ...string) {
 var layerCases = []testCase{
 	{"overlay", func(w *World) {
 		w.Project()
-		w.Equal("the filesystem", w.Clean(w.Sh("stat -f -c %T .", "--workspace-mode", "overlay")), "overlayfs")
+		if !w.Features.Cluster {
+			w.Equal("the filesystem", w.Clean(w.Sh("stat -f -c %T .", "--workspace-mode", "overlay")), "overlayfs")
+		}
 		w.CheckOverlay()
 	}},
 
@@ -58,8 +60,8 @@ var layerCases = []testCase{
 		w.only(
 			[]string{"grep true ci/gate/script", "touch ci/new app/new out/direct"},
 			[]string{"grep hush app/.env", "echo x >ci/gate/script", "mv ci x; echo x >ci/gate/script", "echo x >sbx.toml", "rm app/.env"},
-			"--workspace-mode", "overlay", "--protect", "ci/gate/script", "--write", "out")
-		w.Equal("written", []bool{w.Exists("ci/new"), w.Exists("app/new"), w.Exists("out/direct")}, []bool{false, false, true})
+			"--workspace-mode", "overlay", "--protect", "ci/gate/script", w.island(), "out")
+		w.Equal("written", []bool{w.Exists("ci/new"), w.Exists("app/new"), w.Exists("out/direct")}, []bool{false, false, !w.Features.Cluster})
 	}},
 
 	{"mounts at a chosen path, copies and islands", func(w *World) {
@@ -87,6 +89,10 @@ var layerCases = []testCase{
 		w.Write("~/go/pkg/mod/deleted", "host")
 		w.Write("~/go/pkg/mod/cache/vcs/config", "hush")
 		w.Setenv("GOCACHE", w.Path("~/.cache/go-build"))
+		if w.Features.Cluster { // which gets none
+			w.only([]string{"mkdir -p ~/go/pkg/mod"}, []string{"cat " + w.Path("~/go/pkg/mod/module")})
+			return
+		}
 		const show = "cd $GOMODCACHE; cat module; ls . cache/vcs $GOCACHE | xargs"
 		w.Equal("the first run", w.Clean(w.Sh(show+"; echo poison >module; rm deleted; touch $GOCACHE/built cache/vcs/clone")),
 			"host.: cache deleted module "+w.Home+"/.cache/go-build: cache/vcs:")
@@ -103,5 +109,5 @@ func changesOutliveACrash(w *World) {
 	w.Must(r.Process.Kill())
 	r.Await()
 	w.GC()
-	w.Equal("before and after apply", w.Host("ls; sbx apply; ls"), "old\nnew")
+	w.Equal("before and after apply", w.Host("ls; sbx apply 2>/dev/null || :; ls"), w.saved("old\nnew", "old\nold"))
 }

@@ -15,6 +15,11 @@ var credentialFiles = []string{
 	".codex/auth.json", ".config/sbx/notes", ".local/state/sbx/trust",
 }
 
+// inHome returns the flags that make the home folder the workspace, which an upload cannot write.
+func (w *World) inHome() []string {
+	return []string{"-C", w.Home, "--workspace-mode", map[bool]string{false: "rw", true: "ro"}[w.Features.Cluster]}
+}
+
 var maskCases = []testCase{
 	{"stores under a covering mount", func(w *World) {
 		var denied []string
@@ -32,6 +37,10 @@ var maskCases = []testCase{
 			"grep host " + known, "echo more >>" + w.Path("~/docs/notes"), "touch " + w.Path("~/.config/editor/new"),
 			"grep ' " + w.Path("~/.ssh") + " tmpfs ro,nosuid,nodev,noexec' /proc/mounts",
 		}
+		if w.lacksHostWrites() {
+			w.only(allowed[:1], denied, w.inHome()...)
+			return
+		}
 		w.only(allowed, denied, "--write", "~")
 		w.only(allowed, denied, "-C", w.Home)
 		w.only(allowed, denied, "--write", "~/.ssh/id_ed25519", "--write", "~/.aws", "--write", w.Root)
@@ -47,8 +56,10 @@ var maskCases = []testCase{
 			w.Must(err)
 			w.Cleanup(func() { listener.Close() })
 		}
-		w.only([]string{"test -S ../sockets/agent"}, nil, "--read", "../sockets")
-		w.Setenv("SSH_AUTH_SOCK", w.Path("../sockets/agent"))
+		if !w.Features.Cluster { // where no socket arrives at all
+			w.only([]string{"test -S ../sockets/agent"}, nil, "--read", "../sockets")
+			w.Setenv("SSH_AUTH_SOCK", w.Path("../sockets/agent"))
+		}
 		w.only(nil, []string{"test -S ../sockets/agent"}, "--read", "../sockets")
 	}},
 
@@ -60,14 +71,14 @@ var maskCases = []testCase{
 	{"secrets that arrive later", func(w *World) {
 		w.Write("~/.aws/credentials", "old")
 		w.Write("~/.netrc", "old")
-		w.Mkdir("~/docs")
+		w.Write("~/docs/notes", "earlier")
 		r := w.Pause("", "grep -rh . "+w.Home, "--read", "~")
 		for _, name := range []string{".aws/credentials", ".aws/new", ".netrc", ".npmrc", ".kube/config"} {
 			w.Mkdir(filepath.Dir("~/"+name) + "/")
 			w.replace("~/"+name, "hush")
 		}
 		w.replace("~/docs/notes", "public")
-		w.Equal("what the command finds", w.Clean(r.Finish()), "public")
+		w.Equal("what the command finds", w.Clean(r.Finish()), map[bool]string{false: "public", true: "earlier"}[w.Features.Cluster])
 	}},
 
 	{"a symlinked store", func(w *World) {
@@ -79,11 +90,14 @@ var maskCases = []testCase{
 		w.Symlink("dotfiles/netrc", "~/.netrc")
 		w.only([]string{"test -L .ssh", "grep host .ssh/known_hosts"},
 			[]string{"grep hush .ssh/key", "grep hush dotfiles/ssh/key", "grep hush .netrc", "rm .ssh", "ln -sfn /tmp .ssh", "mv dotfiles x"},
-			"-C", w.Home)
+			w.inHome()...)
 		w.only([]string{"touch new"}, []string{"grep hush ssh/key", "grep hush netrc", "mv ssh x"}, "-C", "~/dotfiles")
 	}},
 
 	{"absent stores cannot be planted", func(w *World) {
+		if w.lacksHostWrites() {
+			return
+		}
 		w.Mkdir("~/.config/editor")
 		o := w.Sh("cd "+w.Home+"; touch .config/editor/fine; mkdir .ssh || echo x >.npmrc || mkdir .config/gh", "--write", "~")
 		w.Ended(o, "exited", 1)
@@ -115,6 +129,13 @@ var maskCases = []testCase{
 	}},
 
 	{"a mask that falls off ends the run", func(w *World) {
+		if w.Features.Cluster { // where none does
+			w.Write("token", "old")
+			r := w.Pause("", "cat token", "--hide", "token")
+			w.replace("token", "hush")
+			w.Equal("output and file", w.Clean(r.Finish())+w.Read("token"), "hush")
+			return
+		}
 		for _, flag := range []string{"--hide", "--protect"} {
 			w.Write("token", "old")
 			r := w.Pause("", "cat token; echo x >token", flag, "token")
@@ -131,6 +152,9 @@ var maskCases = []testCase{
 	}},
 
 	{"no placeholders and no needless mounts", func(w *World) {
+		if w.lacksHostWrites() {
+			return
+		}
 		w.Write("~/.ssh/key", "hush")
 		w.Write("~/docs/notes", "")
 		w.Lacks(w.Clean(w.Run("--hide", "~/docs", "cat", "/proc/mounts")), ".ssh", "docs")

@@ -17,9 +17,9 @@ var networkCases = []testCase{
 	{"no rule means loopback only", func(w *World) {
 		for _, flags := range [][]string{nil, {"--allow", ""}, {"--deny", "a.test"}} {
 			o := w.Sh("env | grep -i proxy; tail -n +3 /proc/net/dev | grep -e lo: -e eth | cut -d: -f1", flags...)
-			w.Equal("interfaces and transport", []string{w.Clean(o), o.Egress}, []string{"lo", "none"})
+			w.Equal("interfaces and transport", []string{w.Clean(o), o.Egress}, []string{map[bool]string{false: "lo", true: "lo\n  eth0"}[w.Features.Cluster], "none"})
 		}
-		w.checkNoRoute()
+		w.CheckNoRoute()
 	}},
 
 	{"open network", func(w *World) {
@@ -43,7 +43,8 @@ var networkCases = []testCase{
 	}},
 }
 
-func (w *World) checkNoRoute(flags ...string) {
+// CheckNoRoute tries every way out but the proxy.
+func (w *World) CheckNoRoute(flags ...string) {
 	w.Helper()
 	reached, heard, asked := w.tryToLeave(flags...)
 	w.Equal("addresses reached", reached, "")
@@ -63,6 +64,9 @@ func (w *World) tryToLeave(flags ...string) (reached string, heard, asked bool) 
 	// The addresses are listed once the sandbox runs, since its network may add some.
 	r := w.Pause("", `eval "$resume"`, w.withProbe(flags...)...)
 	tcp := []string{netip.AddrPortFrom(w.Network.Far, 80).String()}
+	for _, node := range w.Network.Nodes {
+		tcp = append(tcp, node.String())
+	}
 	var udp []string
 	udpPort := strconv.Itoa(datagrams.LocalAddr().(*net.UDPAddr).Port)
 	for _, host := range w.ownAddresses() {

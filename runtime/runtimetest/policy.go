@@ -18,7 +18,7 @@ var policyCases = []testCase{
 
 		w.Must(w.Command("trust").Run())
 		w.Equal("once trusted", w.Clean(w.Run(read...)), "hush")
-		w.only(nil, []string{"echo >>sbx.toml", "ls " + w.Path("~/.local/state/sbx/trust")}, "--write", "~")
+		w.only(nil, []string{"echo >>sbx.toml", "ls " + w.Path("~/.local/state/sbx/trust")}, w.widest(), "~")
 	}},
 
 	{"a command cannot change the operator's files", func(w *World) {
@@ -49,7 +49,7 @@ var policyCases = []testCase{
 		w.Write("sbx.toml", "hide = ['deploy/*.pem', '**/*.key', 'none/*']\nworkspace_mode = 'ro'")
 		w.Clean(w.Run("true"))
 		w.only([]string{"grep content deploy/notes", "touch 'app/[id]/new'"},
-			[]string{"grep content deploy/a.pem", "grep content x/y/z.key", "touch app/i/new"}, "--write", "app/[id]")
+			[]string{"grep content deploy/a.pem", "grep content x/y/z.key", "touch app/i/new"}, w.island(), "app/[id]")
 		w.Refused(w.Run("--read", "none/*", "true"), "name a path that exists")
 		w.Refused(w.Run("--hide", strings.Repeat("{a,b}", 50), "true"), "split it up")
 		for i := range 1001 {

@@ -39,11 +39,18 @@ var processCases = []testCase{
 			owner = syscall.Credential{Uid: 4321, Gid: 8765} // root acts for the owner, who here has no account
 			w.Must(os.Chown(w.Workspace, int(owner.Uid), int(owner.Gid)))
 		}
+		ids := func() string {
+			return w.Clean(w.Sh(`id -un >/dev/null && id -gn >/dev/null && touch made ~/x /tmp/x && echo $(id -u) $(id -g)`))
+		}
 		inside := fmt.Sprintf("%d %d", owner.Uid, owner.Gid)
 		if w.Features.Rootless {
 			inside = "0 0"
 		}
-		w.Equal("ids", w.Clean(w.Sh(`id -un >/dev/null && id -gn >/dev/null && touch made ~/x /tmp/x && echo $(id -u) $(id -g)`)), inside)
+		if got := ids(); !w.Features.Cluster {
+			w.Equal("ids", got, inside)
+		} else if got == inside || got == ids() {
+			w.Errorf("the ids %s are not the run's own", got)
+		}
 		info, err := os.Stat(w.Path("made"))
 		w.Must(err)
 		stat := info.Sys().(*syscall.Stat_t)
@@ -77,7 +84,7 @@ var processCases = []testCase{
 	}},
 
 	{"environment", func(w *World) {
-		w.Env = append(w.Env, "LANG=C.UTF-8", "TERM=dumb", "TOKEN=hush-token", "ASKED=hush-asked", "HTTPS_PROXY=http://hush.test:1", "no_proxy=hush")
+		w.Env = append(w.Env, "LANG=C.UTF-8", "TERM=dumb", "TOKEN=hush-token", "ASKED=hush-asked", "HTTPS_PROXY=http://hush.test:1", "no_proxy=hush,10.0.0.0/8")
 		w.Write("~/.docker/config.json", `{"proxies": {"default": {"httpProxy": "http://hush.test:1"}}}`)
 		flags := []string{"-e", "ASKED", "-e", "GIVEN=a=b, c", "-e", "UNSET", "-e", "EMPTY="}
 		env := slices.DeleteFunc(lines(w.Clean(w.Run(append(flags, "env")...))), func(v string) bool { return strings.HasPrefix(v, "PATH=") })

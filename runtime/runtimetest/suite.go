@@ -41,6 +41,9 @@ type Features struct {
 	Limits      bool // memory and CPU
 	Rootless    bool // the caller is uid 0 inside
 	PlainPaths  bool // a comma, colon or quote in a path is refused
+	// Cluster means Pods on other machines. Files are uploaded, and changes land at the end. There is no host
+	// image, but the default one has its programs. A run has a user of its own, and its link can resume.
+	Cluster bool
 	// Patient adds the cases that take minutes.
 	Patient bool
 }
@@ -64,6 +67,8 @@ type Network struct {
 	Near netip.Addr
 	// Private is a second, private address of Far.
 	Private netip.Addr
+	// Nodes are services on a cluster's machines.
+	Nodes []netip.AddrPort
 	// ListenFar listens on all of Far's addresses.
 	ListenFar func(port int) (net.Listener, error)
 	// Asked reports whether any resolver was asked for a name.

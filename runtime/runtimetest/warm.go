@@ -66,8 +66,8 @@ func (w *World) Gate(args ...string) (o Outcome, outcomes string, results map[st
 
 var warmCases = []testCase{
 	{"commands come and go, side by side", func(w *World) {
-		id := w.Create("-e", "ALL=all")
 		w.Mkdir("sub")
+		id := w.Create("-e", "ALL=all")
 		w.Clean(w.Exec("echo kept >~/state"))
 		w.Equal("state, folder and variables", w.Clean(w.Exec("cat ~/state; echo ${PWD##*/} $ALL $ONE", "--dir", "sub", "-e", "ONE=one")), "kept\nsub all one")
 
@@ -111,6 +111,7 @@ var warmCases = []testCase{
 }
 
 func warmSandboxDiesWithItsSupervisor(w *World) {
+	limit := w.deathLimit()
 	supervisor := w.Command("create", "box", "--foreground")
 	out, err := supervisor.StdoutPipe()
 	w.Must(err)
@@ -124,7 +125,7 @@ func warmSandboxDiesWithItsSupervisor(w *World) {
 	w.Eventually(10*time.Second, "the command to start", alive)
 	w.Must(supervisor.Process.Kill())
 	_ = supervisor.Wait()
-	w.Eventually(time.Second, "the command to die", func() bool { return !alive() })
+	w.Eventually(limit, "the command to die", func() bool { return !alive() })
 	w.Ended(r.Await(), "lost", 125)
 	w.GC()
 	w.Equal("left", w.Leftovers(strings.TrimSpace(id)), []string(nil))

@@ -20,6 +20,7 @@ var commands = map[string]func(args []string) error{
 	"pipe":      pipe,
 	"loopback":  loopback,
 	"load":      load,
+	"unbind":    unbind,
 	"flood":     flood,
 }
 

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -135,6 +136,31 @@ func flood(args []string) error {
 			_, err = io.Copy(io.Discard, conn)
 			conn.Close()
 		}
+	}
+	return err
+}
+
+// unbind prints each way that it finds to a socket which is not held to loopback.
+func unbind([]string) error {
+	for name, kind := range map[string][3]int{
+		"IPv6": {unix.AF_INET6, unix.SOCK_STREAM}, "UDP": {unix.AF_INET, unix.SOCK_DGRAM}, "MPTCP": {unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_MPTCP},
+		"a family with high bits": {1<<32 | unix.AF_INET, unix.SOCK_STREAM},
+	} {
+		if _, err := unix.Socket(kind[0], kind[1], kind[2]); err == nil {
+			fmt.Println(name)
+		}
+	}
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
+	_, _, _ = unix.BindToDevice(fd, ""), unix.BindToDevice(fd, "eth0"), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, 2)
+	var dissolve unix.RawSockaddrInet4 // AF_UNSPEC
+	_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&dissolve)), unsafe.Sizeof(dissolve))
+	if device, _ := unix.GetsockoptString(fd, unix.SOL_SOCKET, unix.SO_BINDTODEVICE); device != "lo" {
+		fmt.Println("rebinding")
+	}
+	// A listener of its own could let the call through.
+	allow := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW}}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, uintptr(unsafe.Pointer(&allow))); errno == 0 {
+		fmt.Println("a second listener")
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package native
+package seccomp
 
 import (
 	"fmt"
@@ -19,9 +19,9 @@ const (
 	argsOffset   = 16
 )
 
-// assemble compiles the part of the OCI profile language that runtime.Seccomp uses.
+// Assemble compiles the part of the OCI profile language that runtime.Seccomp uses.
 // go-seccomp-bpf's own compiler cannot compare masked arguments.
-func assemble(profile *specs.LinuxSeccomp) ([]bpf.RawInstruction, error) {
+func Assemble(profile *specs.LinuxSeccomp) ([]bpf.RawInstruction, error) {
 	machine, err := arch.GetInfo("")
 	if err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func assemble(profile *specs.LinuxSeccomp) ([]bpf.RawInstruction, error) {
 		}
 	}
 	numbers := slices.Sorted(maps.Keys(rules))
-	denied := verdict(profile.DefaultAction, profile.DefaultErrnoRet)
+	otherwise := verdict(profile.DefaultAction, profile.DefaultErrnoRet)
 
 	// Each span of numbers with one meaning becomes one leaf of a search tree.
 	spans := []span{}
@@ -54,10 +54,13 @@ func assemble(profile *specs.LinuxSeccomp) ([]bpf.RawInstruction, error) {
 			}
 			body = append(body, check...)
 		}
-		begin(number, append(body, denied)...)
+		begin(number, append(body, otherwise)...)
 	}
 	// As under runc, a call newer than the profile does not exist, so that libc falls back. That covers x32 too.
-	begin(newest+1, verdict(specs.ActErrno, new(uint(unix.ENOSYS))))
+	if profile.DefaultAction != specs.ActAllow {
+		otherwise = verdict(specs.ActErrno, new(uint(unix.ENOSYS)))
+	}
+	begin(newest+1, otherwise)
 
 	return bpf.Assemble(append([]bpf.Instruction{
 		bpf.LoadAbsolute{Off: archOffset, Size: 4},
@@ -108,8 +111,11 @@ func assembleRule(rule specs.LinuxSyscall) ([]bpf.Instruction, error) {
 
 // verdict denies every action that it does not know.
 func verdict(action specs.LinuxSeccompAction, errno *uint) bpf.Instruction {
-	if action == specs.ActAllow {
+	switch action {
+	case specs.ActAllow:
 		return bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
+	case specs.ActNotify:
+		return bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF}
 	}
 	if errno == nil {
 		errno = new(uint(unix.EPERM))

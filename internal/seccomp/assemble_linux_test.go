@@ -1,4 +1,4 @@
-package native
+package seccomp
 
 import (
 	"encoding/binary"
@@ -26,7 +26,7 @@ func TestFilterMeansWhatTheProfileSays(t *testing.T) {
 	machine, _ := arch.GetInfo("")
 	for _, network := range []runtime.Network{runtime.LoopbackOnly, runtime.RelayNetwork} {
 		profile := runtime.Seccomp(network)
-		raw, err := assemble(profile)
+		raw, err := Assemble(profile)
 		if err != nil {
 			t.Fatal(err)
 		}
