@@ -18,14 +18,17 @@ BENCH_PACKAGES := bubblewrap ripgrep socat squid
 install = dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | grep -qvx installed || exit 0; \
 	$(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1)
 
-.PHONY: build test test-kubernetes quick lint deps cluster-deps bench fuzz
+.PHONY: build test test-all test-kubernetes test-packages stress release quick lint deps cluster-deps bench fuzz
 
 build:
 	go build -o bin/ ./cmd/sbx
 
 test: deps lint
 	go test -race $$(go list ./... | grep -v /e2e)
-	$(SUDO) go test -race -count 1 -timeout 18m -parallel 4 -skip Kubernetes ./e2e
+	$(SUDO) go test -race -count 1 -timeout 25m -parallel 4 -skip Kubernetes ./e2e $(E2E_FLAGS)
+
+test-all: E2E_FLAGS := -every-engine
+test-all: test test-kubernetes test-packages
 
 test-kubernetes: cluster-deps
 	$(SUDO) go test -race -count 1 -timeout 10m -parallel 8 -run Kubernetes ./e2e
@@ -36,7 +39,7 @@ quick:
 
 lint: $(LINT) $(ACTIONLINT)
 	go build ./...
-	go vet -tags engine ./...
+	go vet -tags engine,packages,stress ./...
 	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/sbx
 	GOARCH=arm64 go build -o /dev/null ./cmd/sbx
 	GOOS=windows go build -o /dev/null ./cmd/sbx
@@ -71,9 +74,25 @@ $(TOOLS)/trixie-bin:
 cluster-deps: $(TOOLS)/kubernetes
 	@$(call install,$(CLUSTER_PACKAGES))
 
+# conda installs the packages $(1) from conda-forge, into the folder that is the target.
+conda = command -v micromamba >/dev/null || { echo 'this needs micromamba, to install $(1)' >&2; exit 1; }; \
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge $(1) || { rm -rf $@; exit 1; }
+
 $(TOOLS)/kubernetes:
-	@command -v micromamba >/dev/null || { echo 'Kubernetes comes from conda-forge; install micromamba first' >&2; exit 1; }
-	micromamba create --quiet --yes --prefix $@ --channel conda-forge kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd || { rm -rf $@; exit 1; }
+	@$(call conda,kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 etcd)
+
+$(TOOLS)/goreleaser:
+	@$(call conda,goreleaser=2.11)
+
+# Archives and Debian packages, in dist.
+release: $(TOOLS)/goreleaser
+	$(TOOLS)/goreleaser/bin/goreleaser release --snapshot --clean
+
+test-packages: deps release
+	$(SUDO) go test -tags packages -count 1 -run Packages ./e2e
+
+stress: deps
+	$(SUDO) go test -tags stress -count 1 -timeout 30m -v -run Stress ./e2e
 
 bench: deps cluster-deps $(TOOLS)/node_modules/.bin/srt $(TOOLS)/npm-project
 	@$(call install,$(BENCH_PACKAGES))

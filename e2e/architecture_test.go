@@ -14,7 +14,7 @@ const module = "github.com/sbx/sbx/"
 // layers lists the packages from the top. Imports run down or sideways, never up.
 var layers = [][]string{
 	{"e2e", "e2e/testbed", "e2e/fixtures"},
-	{"cmd/sbx"},
+	{"cmd/sbx", "internal/manual"},
 	{"internal/cli", "internal/doctor", "internal/mcp"},
 	{"backends", "config", "gates", "agents", "grants"},
 	{"sandbox"},
@@ -42,7 +42,7 @@ var confined = []struct {
 	{module + "runtime/native", []string{"backends"}, "the same"},
 	{"github.com/elazarl/goproxy", []string{"network"}, "its defaults are unsafe, and are overridden in one place"},
 	{"github.com/modelcontextprotocol/", []string{"internal/mcp", "internal/cli"}, "the library needs no protocol"},
-	{"github.com/spf13/cobra", []string{"internal/cli"}, "the library has no flags"},
+	{"github.com/spf13/cobra", []string{"internal/cli", "internal/manual"}, "the library has no flags"},
 }
 
 func TestImports(t *testing.T) {

@@ -123,7 +123,9 @@ var clusterStories = map[string]func(*world, *testbed.Cluster){
 		w.Equal("after a timeout", w.Read("late"), "saved\n")
 		r := w.Pause("echo inside >both", "")
 		w.Write("both", "the host's")
-		w.Contains(r.Finish().Stderr+w.Host("sbx diff"), `the host has changed "both"`, "sbx diff", "+inside")
+		o := r.Finish()
+		w.Ended(o, "lost", 125)
+		w.Contains(o.Stderr+w.Host("sbx diff"), `the host has changed "both"`, "sbx diff", "+inside")
 		w.Equal("after a conflict", w.Read("both"), "the host's")
 	},
 	"a broken stream loses nothing": func(w *world, c *testbed.Cluster) {

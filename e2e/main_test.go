@@ -20,6 +20,8 @@ var bed *testbed.Bed
 // ordinaryUser has no account on the machine, and so no home folder there.
 var ordinaryUser = syscall.Credential{Uid: 61234, Gid: 61234}
 
+var everyEngine = flag.Bool("every-engine", false, "also run the conformance suite where it adds least, and takes three minutes")
+
 func TestMain(m *testing.M) {
 	if flag.Parse(); testing.Short() && os.Getenv("CI") == "" {
 		fmt.Println("-short leaves out the tests that need an engine")
@@ -79,6 +81,9 @@ func TestConformance(t *testing.T) {
 			return target
 		}},
 	} {
+		if !*everyEngine && (c.name == "containerd 1.7" || c.name == "rootless podman") {
+			continue
+		}
 		t.Run(c.name, func(t *testing.T) {
 			target := c.start(t)
 			target.Caller = c.caller

@@ -28,7 +28,7 @@ const (
 	Refused     Outcome = "refused"             // the request is wrong, or cannot be enforced
 	Unavailable Outcome = "sandbox_unavailable" // the engine or the machine failed before the command started
 	NoLogin     Outcome = "no_login"            // an agent has nothing to sign in with
-	Lost        Outcome = "lost"                // it started, and its status or some of its output did not arrive
+	Lost        Outcome = "lost"                // it started, and its status, some of its output or its changes did not arrive
 )
 
 // Result describes a run.

@@ -68,6 +68,7 @@ func (s *Sandbox) finishWork(ctx context.Context) (err error) {
 		return nil
 	}
 	s.outcome, err = s.runner.finishWork(ctx, s.plan.Scratch)
+	s.stranded = err != nil
 	s.outcome.Notes = append(s.outcome.Notes, s.plan.survey.NewRepositories()...)
 	return err
 }

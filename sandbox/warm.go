@@ -47,6 +47,7 @@ type Sandbox struct {
 	plan     *blueprint
 	work     *workspace.Run
 	outcome  workspace.Outcome // known after close
+	stranded bool              // its work is kept, but not where it should be
 	session  *link.Session
 	instance runtime.Instance
 	proxy    *network.Proxy // nil on an open network
@@ -171,6 +172,9 @@ func (s *Sandbox) conclusion() (result Result, err error) {
 	err = errors.Join(err, s.tearDown())
 	if s.planning.lands && s.outcome.Changes > 0 {
 		err = errors.Join(err, s.land())
+	}
+	if s.stranded {
+		result = Result{Outcome: Lost, ExitCode: ExitFailed}
 	}
 	result.Changes, result.Notes = s.outcome.Changes, s.outcome.Notes
 	if s.planning.policy.Learn {

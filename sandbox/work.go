@@ -60,6 +60,7 @@ func (s *Sandbox) land() error {
 		notes, err = changes.Apply(context.Background(), false)
 	}
 	if s.outcome.Notes = append(s.outcome.Notes, notes...); err != nil {
+		s.stranded = true
 		return fmt.Errorf("the run's changes are kept aside, since %w; see `sbx diff %s`", err, s.RunID())
 	}
 	s.outcome.Changes = 0

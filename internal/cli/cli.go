@@ -26,6 +26,19 @@ type app struct {
 // Main runs sbx with args and returns its exit status.
 func Main(guest sandbox.Guest, args []string) int {
 	a := &app{guest: guest, settings: os.Getenv, args: args}
+	root := a.commands()
+	root.SetArgs(args)
+	if err := root.Execute(); err != nil {
+		say("%v", err)
+		return sandbox.ExitFailed
+	}
+	return a.status
+}
+
+// Commands returns them all, for their documentation.
+func Commands() *cobra.Command { return new(app).commands() }
+
+func (a *app) commands() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "sbx",
 		Short: "Run untrusted commands in hardened containers",
@@ -36,7 +49,6 @@ func Main(guest sandbox.Guest, args []string) int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetArgs(args)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
@@ -44,11 +56,7 @@ func Main(guest sandbox.Guest, args []string) int {
 		a.createCommand(), a.execCommand(), a.jobCommand(), cpCommand(), lsCommand(), rmCommand(),
 		a.planCommand(), diffCommand(), applyCommand(), discardCommand(),
 		logCommand(), allowCommand(), publishCommand(), initCommand(), trustCommand(), a.gcCommand(), a.imageCommand(), a.doctorCommand(), insideCommand(), versionCommand())
-	if err := root.Execute(); err != nil {
-		say("%v", err)
-		return sandbox.ExitFailed
-	}
-	return a.status
+	return root
 }
 
 // say writes sbx's own words to standard error, each line marked as such.

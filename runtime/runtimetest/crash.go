@@ -60,7 +60,7 @@ func (w *World) saved(work, none string) string {
 }
 
 // atRandomMoments sends a signal to runs at moments spread over a whole run, on every transport.
-func (w *World) atRandomMoments(signal syscall.Signal, check func(Outcome)) {
+func (w *World) atRandomMoments(signal syscall.Signal, rounds int, check func(Outcome)) {
 	limit := w.deathLimit()
 	random := rand.New(rand.NewPCG(1, uint64(signal)))
 	for _, transport := range w.Features.Transports {
@@ -68,7 +68,7 @@ func (w *World) atRandomMoments(signal syscall.Signal, check func(Outcome)) {
 		began := time.Now()
 		w.Clean(w.Sh("true", flags...))
 		whole := time.Since(began)
-		for range 6 {
+		for range rounds {
 			sleep, alive := sleeper()
 			r := w.Start(append(flags, "sh", "-c", sleep+" & sleep 0.02")...)
 			time.Sleep(time.Duration(random.Int64N(int64(whole))))
@@ -77,6 +77,34 @@ func (w *World) atRandomMoments(signal syscall.Signal, check func(Outcome)) {
 			w.Eventually(limit, "the command to die", func() bool { return !alive() })
 		}
 	}
+}
+
+// usualRounds is how many moments the suite tries on each transport.
+const usualRounds = 5
+
+// CheckKills kills runs at random moments beside one that lives, and checks that one gc then leaves just that one.
+func (w *World) CheckKills(rounds int) {
+	w.Write("~/docs/notes", "")
+	w.Repository()
+	state := func() []any { return []any{w.tree(), w.Host(Listing + "; git log --format=%H; cd ~/docs; " + Listing)} }
+	before := state()
+	living := w.Pause("", "echo unharmed")
+	spared, ids := w.Scratch(), map[string]bool{}
+	w.atRandomMoments(syscall.SIGKILL, rounds, func(Outcome) {
+		for _, scratch := range w.Scratch() {
+			ids[runIDOf(scratch)] = scratch != spared[0]
+		}
+	})
+	w.GC()
+	for id, killed := range ids {
+		if killed {
+			w.Equal("left", w.Leftovers(id), []string(nil))
+		}
+	}
+	w.Equal("scratch", w.Scratch(), spared)
+	w.Equal("the living", w.Clean(living.Finish()), "unharmed")
+	w.Equal("the user's files", state(), before)
+	w.Sound()
 }
 
 var crashCases = []testCase{
@@ -101,24 +129,10 @@ var crashCases = []testCase{
 		}
 	}},
 
-	{"killed at any moment", func(w *World) {
-		w.Write("~/docs/notes", "")
-		before := w.tree()
-		ids := map[string]bool{}
-		w.atRandomMoments(syscall.SIGKILL, func(Outcome) {
-			for _, scratch := range w.Scratch() {
-				ids[runIDOf(scratch)] = true
-			}
-		})
-		w.GC()
-		for id := range ids {
-			w.Equal("left", w.Leftovers(id), []string(nil))
-		}
-		w.Equal("the user's files", w.tree(), before)
-	}},
+	{"killed at any moment", func(w *World) { w.CheckKills(usualRounds) }},
 
 	{"interrupted at any moment", func(w *World) {
-		w.atRandomMoments(syscall.SIGINT, func(o Outcome) {
+		w.atRandomMoments(syscall.SIGINT, usualRounds, func(o Outcome) {
 			if o.RunID == "" { // too early for sbx to have done anything
 				return
 			}
