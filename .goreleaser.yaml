@@ -11,6 +11,7 @@ builds:
     goos: [linux, darwin]
     goarch: [amd64, arm64]
     flags: [-trimpath]
+    tags: [grpcnotrace] # which links templates, and so keeps the linker from dropping unused methods
     ldflags: [-s, -w]
     mod_timestamp: "{{ .CommitTimestamp }}"
     hooks:

@@ -59,18 +59,18 @@ func verdict(pod *corev1.Pod, gone bool) error {
 		return ended(runtime.Ending{}, "was deleted")
 	}
 	for _, status := range statuses(pod) {
-		if end := status.State.Terminated; end != nil && (status.Name != loader || end.ExitCode != 0) {
+		switch end, waiting := status.State.Terminated, status.State.Waiting; {
+		case end != nil && (status.Name != loader || end.ExitCode != 0):
 			// The kubelet does not know what became of a container from before its node's restart.
 			e := runtime.Ending{OOM: end.Reason == "OOMKilled" && status.Name == worker, Disrupted: strings.Contains(end.Reason, "Unknown")}
 			return ended(e, "has ended with status %d (%s) %.500s", end.ExitCode, end.Reason, strings.TrimSpace(end.Message))
-		} else if waiting := status.State.Waiting; waiting == nil {
-			continue
-		} else if strings.Contains(waiting.Reason, "Image") && status.Name == worker {
+		case waiting == nil:
+		case strings.Contains(waiting.Reason, "Image") && status.Name == worker:
 			return runtime.Errorf(runtime.ErrNotFound, "the node cannot get the image %s; check its name, and the namespace's imagePullSecrets: %s", status.Image, printable(waiting.Message))
-		} else if strings.Contains(waiting.Reason, "Image") {
+		case strings.Contains(waiting.Reason, "Image"):
 			return runtime.Errorf(runtime.ErrNotFound, "the node cannot get the guest's image %s; send this build's with `sbx image push REPOSITORY`, and set %s: %s",
 				status.Image, GuestImageVariable, printable(waiting.Message))
-		} else if strings.HasSuffix(waiting.Reason, "Error") {
+		case strings.HasSuffix(waiting.Reason, "Error"):
 			return ended(runtime.Ending{}, "cannot start (%s): %s", waiting.Reason, waiting.Message)
 		}
 	}
