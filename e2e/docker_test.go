@@ -237,6 +237,20 @@ func TestUnsharedPaths(t *testing.T) {
 			w.Equal("GOMODCACHE", w.Clean(w.Sh("echo ${GOMODCACHE-unset}", "--caches", "go")), "unset")
 		},
 		"upload": func(w *runtimetest.World, d *testbed.Docker) { upload(w, d, unshared) },
+		"an upload outlasts sbx": func(w *runtimetest.World, d *testbed.Docker) {
+			interruptedUpload(w, d, unshared, func(r *runtimetest.Running) {
+				w.Must(r.Process.Kill())
+				r.Await()
+				w.Equal("another backend's gc", w.GC("--backend", "native"), []string(nil))
+				w.Contains(w.Host("sbx gc 2>&1"), "are kept")
+			})
+		},
+		"an upload outlasts its sandbox": func(w *runtimetest.World, d *testbed.Docker) {
+			interruptedUpload(w, d, unshared, func(r *runtimetest.Running) {
+				d.CLI("kill", "sbx-"+w.RunID())
+				w.Ended(r.Await(), "lost", 125)
+			})
+		},
 		"host image": func(w *runtimetest.World, d *testbed.Docker) {
 			w.Write(unshared+"/jdk/bin/java", "")
 			w.Write(unshared+"/jdk/release", "")
@@ -263,7 +277,7 @@ func upload(w *runtimetest.World, d *testbed.Docker, unshared string) {
 
 	r := w.Pause("", "cat ../in/*; curl -s http://b.test; echo x 2>/dev/null >ci/gate || touch late; exec sleep 60",
 		append(flags, "--workspace-mode", "overlay", "--allow", "a.test", "--timeout", "2s")...)
-	volume := d.CLI("volume", "ls", "--filter", "label=sbx.run", "--format", "{{.Mountpoint}}")
+	volume := d.CLI("volume", "ls", "--filter", "label=sbx.run="+w.Host("sbx ls | awk 'NR == 2 {print $2}'"), "--format", "{{.Mountpoint}}")
 	w.Equal("uploaded", w.Host("cd "+volume+"; grep -rlx hush . || :; cat */data"), "data")
 	o := r.Finish()
 	w.Ended(o, "timeout", 124)
@@ -271,4 +285,22 @@ func upload(w *runtimetest.World, d *testbed.Docker, unshared string) {
 	w.Contains(w.Host("sbx diff --stat; sbx discard"), "late", "1 file changed")
 	w.Equal("left", w.Leftovers(o.RunID), []string(nil))
 	w.CheckOverlay(flags...)
+}
+
+// interruptedUpload ends a run on such a daemon before its changes have come back.
+func interruptedUpload(w *runtimetest.World, d *testbed.Docker, unshared string, interrupt func(*runtimetest.Running)) {
+	w.Workspace = unshared + "/" + filepath.Base(w.Root) + "/work"
+	w.Write("host", "before")
+	w.Write("same-size", "before")
+	w.Project()
+	r := w.Pause(runtimetest.Edits+"; ln a twin; printf behind >same-size; git add -A; git commit -qm edits; { "+runtimetest.Listing+"; } >seen", "",
+		"--image", d.ToolImage("git", "cksum", "curl"), "--workspace-mode", "overlay")
+	id := w.RunID()
+	w.Write("host", "during")
+	interrupt(r)
+	w.Host("sbx apply")
+	w.Equal("the host's edit, and its secret", []string{w.Read("host"), w.Read("holds-secret/.env")}, []string{"during", "hush\n"})
+	w.Equal("the files", w.Host("printf before >host; : >holds-secret/.env; { "+runtimetest.Listing+"; } | grep -v seen"), w.Host("grep -v seen seen"))
+	w.Equal("the commit, and what is left", []any{w.Host("git log -1 --format=%s"), w.Leftovers(id)}, []any{"edits", []string(nil)})
+	w.Sound()
 }

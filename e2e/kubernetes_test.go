@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"log"
@@ -116,6 +117,36 @@ var clusterStories = map[string]func(*world, *testbed.Cluster){
 		nodes := fmt.Sprint(w.Network.Nodes[0], " ", w.Network.Nodes[1])
 		w.Contains(w.Clean(w.Sh("probe dial "+nodes, "--network", "open")), w.Network.Nodes[0].String())
 		w.Equal("reached, and ways off loopback", w.Clean(w.Sh("probe dial "+nodes+"; probe unbind; echo junk | probe pipe 127.0.0.1:1")), "sbx")
+	},
+	"a webhook's additions": func(w *world, c *testbed.Cluster) {
+		hook := httptest.NewTLSServer(http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
+			var review struct{ Request struct{ UID string } }
+			_ = json.NewDecoder(r.Body).Decode(&review)
+			fmt.Fprint(reply, encode(object{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": object{
+				"uid": review.Request.UID, "allowed": true, "patchType": "JSONPatch", "patch": []byte(map[string]string{
+					"/variable": `[{"op": "add", "path": "/spec/containers/0/env/-", "value": {"name": "INJECTED", "value": "hush"}}]`,
+					"/volume":   `[{"op": "add", "path": "/spec/volumes/-", "value": {"name": "token", "emptyDir": {}}}]`,
+				}[r.URL.Path]),
+			}}))
+		}))
+		defer hook.Close()
+		var hooks []object
+		for _, name := range []string{"variable", "volume"} {
+			hooks = append(hooks, object{
+				"name": name + ".hook.test", "sideEffects": "None", "admissionReviewVersions": []string{"v1"},
+				"clientConfig":    object{"url": hook.URL + "/" + name, "caBundle": pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: hook.Certificate().Raw})},
+				"rules":           []object{{"apiGroups": []string{""}, "apiVersions": []string{"v1"}, "resources": []string{"pods"}, "operations": []string{"CREATE"}}},
+				"matchConditions": []object{{"name": "asked", "expression": "has(object.spec.tolerations) && object.spec.tolerations.exists(t, t.key == '" + name + "')"}},
+			})
+		}
+		c.Apply(encode(object{"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": object{"name": "hook"}, "webhooks": hooks}))
+		defer c.Kubectl("delete", "mutatingwebhookconfiguration", "hook")
+		w.Setenv("SBX_KUBE_TOLERATIONS", "volume")
+		w.Eventually(time.Minute, "a refusal", func() bool { return strings.Contains(w.Run("true").Stderr, "exempt the namespace") })
+		w.Setenv("SBX_KUBE_TOLERATIONS", "variable")
+		r := w.Pause("", "echo ${INJECTED-unset}")
+		w.Contains(c.Kubectl("get", "pod", "sbx-"+w.RunID(), "--output", "json"), "hush")
+		w.Equal("the variable", w.Clean(r.Finish()), "unset")
 	},
 	"changes": func(w *world, _ *testbed.Cluster) {
 		w.Write("both", "old")

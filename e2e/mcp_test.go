@@ -116,6 +116,12 @@ func TestMCP(t *testing.T) {
 				w.Must(c.Close())
 			}
 		},
+		"an oracle stays unread": func(w *world) {
+			w.Write("../oracle/answer", "hush")
+			w.Write("../policy.toml", "[gates.verify]\nrun = 'grep hush /oracle/answer && exit 7'\noracle = ['../oracle:/oracle']")
+			w.Equal("the answer", fmt.Sprint(startMCP(w, w.Command("mcp", "--policy", "../policy.toml")).call("gates", nil).Gates),
+				"[{verify failed with status 7 [sbx: the output of a gate with an oracle is not shown]}]")
+		},
 		"nothing widens the policy": func(w *world) {
 			w.Setenv("HUSH", "hush")
 			w.Write("~/file", "hush")

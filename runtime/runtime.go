@@ -34,24 +34,10 @@ type Builder interface {
 	Build(ctx context.Context, recipe images.Recipe, again bool, progress io.Writer) (string, error)
 }
 
-// DefaultTimeout bounds a call to an engine. It leaves room for one that starts hundreds of containers at once.
-const DefaultTimeout = 2 * time.Minute
-
-// PingTimeout is short, because a busy engine still answers a ping at once.
-const PingTimeout = 15 * time.Second
-
-// createGrace is how long a create call goes on after its run is cancelled. The
-// engine would finish it anyway, and only its answer says when to remove the result.
-const createGrace = 2 * time.Second
-
-// Lingering bounds a call that creates or starts something, which should finish even if ctx is cancelled meanwhile.
-func Lingering(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	call, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })
-	return call, func() {
-		stop()
-		cancel()
-	}
+// Keeper is a Backend whose uploads outlast their sandbox, until they are removed.
+type Keeper interface {
+	// Download ends a run's sandbox, and gives read a tar archive of one folder of its upload. It fails with ErrNotFound if that is gone.
+	Download(ctx context.Context, runID, name string, read func(io.Reader) error) error
 }
 
 // Engine describes the engine behind a Backend.
@@ -100,6 +86,8 @@ type Instance struct {
 	Resources []Resource
 	// ImageID is set if the image was not known before the start. It may wait a moment for the engine.
 	ImageID func() string
+	// Env is what the engine has set for the guest, beside the image's variables, if the guest reports those.
+	Env []string
 	// Link is the guest's stdin and stdout, unless the Plan has it use a socket. The caller closes it.
 	Link io.ReadWriteCloser
 	// Relay is set if the Plan's network is RelayNetwork.

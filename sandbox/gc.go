@@ -50,7 +50,8 @@ func (r *Runner) listGarbage(ctx context.Context) ([]runtime.Resource, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.garbageAmong(resources)
+	garbage, err := r.garbageAmong(resources)
+	return withoutAway(garbage), err
 }
 
 // garbageAmong judges resources together with the scratch folders.
@@ -114,6 +115,7 @@ func (r *Runner) GC(ctx context.Context) (removed []runtime.Resource, err error)
 // removeRuns serves teardown and GC alike. A run's scratch folder goes last, after
 // finish has had it. It stays if anything else of the run does, as a sign for later sweeps, or if it still holds work.
 func (r *Runner) removeRuns(ctx context.Context, resources []runtime.Resource, finish func(context.Context, runtime.Resource) error) (removed []runtime.Resource, err error) {
+	resources, salvageErr := r.salvage(ctx, resources)
 	inEngine := slices.DeleteFunc(slices.Clone(resources), func(r runtime.Resource) bool { return r.Kind == runtime.KindScratch })
 	remaining, err := runtime.RemoveAll(ctx, r.Backend, inEngine)
 	stuck, stuckRuns := map[runtime.Resource]bool{}, map[string]bool{}
@@ -137,14 +139,14 @@ func (r *Runner) removeRuns(ctx context.Context, resources []runtime.Resource, f
 				stuck[resource], err = failure != nil, errors.Join(err, failure)
 			}
 			if stuck[resource] {
-				_ = os.Mkdir(filepath.Join(resource.Name, abandonedMarker), 0o700)
+				abandon(resource.Name)
 			}
 		}
 		if !stuck[resource] {
 			removed = append(removed, resource)
 		}
 	}
-	return removed, err
+	return removed, errors.Join(salvageErr, err)
 }
 
 // sweep collects other runs' garbage in the background, until finish is called.

@@ -64,7 +64,7 @@ func (s *Sandbox) prove(ctx context.Context, b *blueprint, files *mounts.Facts) 
 	if err != nil {
 		return err
 	}
-	b.imageEnv = append(b.imageEnv, environ(reply.Env).ofImage(b.Guest.Env)...)
+	b.imageEnv = append(b.imageEnv, environ(reply.Env).ofImage(s.instance.Env)...)
 	if source, ok := sources[reply.Unseen]; ok {
 		return &runtime.UnseenError{Path: cmp.Or(source, reply.Unseen)}
 	}

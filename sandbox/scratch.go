@@ -15,6 +15,8 @@ import (
 // abandonedMarker, in a scratch folder, hands a run to gc although its owner lives on.
 const abandonedMarker = "abandoned"
 
+func abandon(scratch string) { _ = os.Mkdir(filepath.Join(scratch, abandonedMarker), 0o700) }
+
 // lastingFile, in a scratch folder, lists a step's layers that are in a Scratch, for gc to clear.
 const lastingFile = "lasting"
 

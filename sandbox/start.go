@@ -71,7 +71,10 @@ func (s *Sandbox) start(ctx context.Context, p planning, b *blueprint) (err erro
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return err
 	}
-	return s.work.Save()
+	if err := s.work.Save(); err != nil {
+		return err
+	}
+	return s.noteAway()
 }
 
 // launch starts the guest, and meanwhile fills the private git folders.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sbx/sbx/mounts"
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/workspace"
 )
 
 // teardownError says that some of a sandbox is left.
@@ -62,9 +63,7 @@ func (s *Sandbox) remove() error {
 
 func (s *Sandbox) finishWork(ctx context.Context) (err error) {
 	if !s.ran {
-		if s.work != nil {
-			s.work.Abandon()
-		}
+		workspace.Abandon(s.plan.Scratch)
 		return nil
 	}
 	s.outcome, err = s.runner.finishWork(ctx, s.plan.Scratch)

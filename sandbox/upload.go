@@ -47,6 +47,11 @@ func (b *blueprint) holder(i int) int {
 	})
 }
 
+// uploadedAs returns the name that the source of Mounts[i] has in the archive.
+func (b *blueprint) uploadedAs(i int) string {
+	return fmt.Sprint(b.holder(i)) + strings.TrimPrefix(b.Mounts[i].Source, b.Mounts[b.holder(i)].Source)
+}
+
 // covered returns the names in Mounts[i] where the sandbox sees another mount's files.
 func (b *blueprint) covered(i int) (names []string) {
 	for j, m := range b.Mounts {
@@ -62,8 +67,8 @@ func (s *Sandbox) uploaded() *runtime.Plan {
 	b := s.plan
 	plan := b.Plan
 	plan.Mounts, plan.Progress = slices.Clone(b.Mounts), s.runner.notices()
-	for i, m := range b.Mounts {
-		plan.Mounts[i].Source = fmt.Sprint(b.holder(i)) + strings.TrimPrefix(m.Source, b.Mounts[b.holder(i)].Source)
+	for i := range b.Mounts {
+		plan.Mounts[i].Source = b.uploadedAs(i)
 	}
 	plan.Upload = func(w io.Writer) error {
 		archive := tar.NewWriter(io.MultiWriter(w, s.meter("sent")))

@@ -159,12 +159,8 @@ func (s *Sandbox) conclusion() (result Result, err error) {
 	if cause := context.Cause(s.ending); !errors.Is(cause, errClosed) && !errors.Is(cause, errIdle) {
 		result, err = Failure(cause), cause
 	}
-	if s.plan.upload && s.ran && s.planning.options.Step == nil {
-		if failure := s.fetch(s.plan); failure != nil {
-			s.work.Abandon()
-			result = Result{Outcome: Lost, ExitCode: ExitFailed}
-			err = errors.Join(err, runtime.Errorf(runtime.ErrUnavailable, "the command's changes could not be brought back: %w", failure))
-		}
+	if failure := s.bringBack(); failure != nil {
+		result, err = Result{Outcome: Lost, ExitCode: ExitFailed}, errors.Join(err, failure)
 	}
 	if s.instance.ImageID != nil && s.planning.options.Step != nil {
 		s.imageID = s.instance.ImageID()

@@ -41,15 +41,22 @@ func (r *Runner) finishWork(ctx context.Context, scratch string) (workspace.Outc
 	if work, _ := workspace.Holds(scratch); !work {
 		return workspace.Outcome{}, nil
 	}
-	// What another user's folder says must not steer root's writes.
-	if info, err := os.Lstat(scratch); err == nil && mounts.OwnerOf(info) != os.Geteuid() {
-		return workspace.Outcome{}, fmt.Errorf("%q holds another user's work; have them run `sbx gc`", scratch)
+	if err := checkOwn(scratch); err != nil {
+		return workspace.Outcome{}, err
 	}
 	store, err := Changes(r.Environ)
 	if err != nil {
 		return workspace.Outcome{}, err
 	}
 	return store.Finish(context.WithoutCancel(ctx), scratch)
+}
+
+// checkOwn keeps what another user's scratch folder says from steering root's writes.
+func checkOwn(scratch string) error {
+	if info, err := os.Lstat(scratch); err == nil && mounts.OwnerOf(info) != os.Geteuid() {
+		return fmt.Errorf("%q holds another user's work; have them run `sbx gc`", scratch)
+	}
+	return nil
 }
 
 // land applies the changes that a run has just stored.

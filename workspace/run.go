@@ -123,7 +123,7 @@ func (r *Run) Save() error {
 }
 
 // Abandon undoes Save, for work that is known to be incomplete.
-func (r *Run) Abandon() { _ = os.Remove(filepath.Join(r.survey.Scratch, recordFile)) }
+func Abandon(scratch string) { _ = os.Remove(filepath.Join(scratch, recordFile)) }
 
 // Holds reports whether a scratch folder has work that is not collected yet, and whether an attempt has failed.
 func Holds(scratch string) (work, failed bool) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -27,7 +28,7 @@ func openResultFile(path string) (f resultFile, err error) {
 	if filepath.Dir(path) == "/dev" || filepath.Dir(path) == "/dev/fd" || isFIFO(path) {
 		f.stream, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	} else {
-		f.path, err = resolveFolder(path)
+		f.path, err = clearPlace(path)
 	}
 	if err != nil {
 		return f, fmt.Errorf("--result %q: %w; name a file in a folder that you can write", path, err)
@@ -40,7 +41,8 @@ func isFIFO(path string) bool {
 	return err == nil && info.Mode()&os.ModeNamedPipe != 0
 }
 
-func resolveFolder(path string) (string, error) {
+// clearPlace resolves a path's folder. It removes an earlier result, which would pass for this run's if sbx were killed.
+func clearPlace(path string) (string, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return "", err
@@ -51,6 +53,9 @@ func resolveFolder(path string) (string, error) {
 	}
 	if info, err := os.Lstat(path); err == nil && info.IsDir() {
 		return "", unix.EISDIR
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
 	}
 	return filepath.Join(dir, filepath.Base(path)), unix.Access(dir, unix.W_OK)
 }

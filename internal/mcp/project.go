@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -113,6 +114,10 @@ func (s *Server) gates(ctx context.Context, _ *sdk.CallToolRequest, in gatesInpu
 		report, err := gates.Runner{Sandboxes: *s.Runner, Base: s.Config.Base, From: changes, Progress: log}.Run(ctx, s.Config.Gates, in.Names...)
 		out.Passed = report.ExitCode() == 0
 		for _, g := range report.Gates {
+			// The agent's own code could print an oracle.
+			if log[g.Name] != "" && slices.ContainsFunc(s.Config.Gates, func(gate gates.Gate) bool { return gate.Name == g.Name && len(gate.Oracles) > 0 }) {
+				log[g.Name] = "[sbx: the output of a gate with an oracle is not shown]"
+			}
 			out.Gates = append(out.Gates, gateOutput{g.Name, g.Verdict(), log[g.Name]})
 		}
 		return err

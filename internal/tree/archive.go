@@ -23,6 +23,16 @@ func (t *Tree) Pack(archive *tar.Writer, name, source string, info Info) error {
 		}
 		defer content.Close()
 	}
+	header := describe(name, info, content)
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err = io.CopyN(archive, content, header.Size)
+	return err
+}
+
+// describe reads content only for a symlink.
+func describe(name string, info Info, content io.Reader) *tar.Header {
 	header := &tar.Header{
 		Name: name, Typeflag: tar.TypeChar, Mode: int64(info.Mode.Perm()), Uid: info.UID, Gid: info.GID,
 		ModTime: time.Unix(0, info.Modified), Format: tar.FormatPAX,
@@ -36,12 +46,14 @@ func (t *Tree) Pack(archive *tar.Writer, name, source string, info Info) error {
 		target, _ := io.ReadAll(content) // from memory
 		header.Typeflag, header.Linkname = tar.TypeSymlink, string(target)
 	}
-	if err := archive.WriteHeader(header); err != nil {
-		return err
-	}
-	_, err = io.CopyN(archive, content, header.Size)
-	return err
+	return header
 }
+
+func infoOf(header *tar.Header, owner Info) Info {
+	return Info{Mode: fs.FileMode(header.Mode).Perm(), UID: owner.UID, GID: owner.GID, Modified: header.ModTime.UnixNano()}
+}
+
+var errTooLarge = errors.New("the archive is too large")
 
 // ReadArchive visits the entries of an untrusted archive from Pack, which must end with the name ".".
 func ReadArchive(r io.Reader, visit func(*tar.Header, io.Reader) error) error {
@@ -87,13 +99,13 @@ func (t *Tree) unpackAll(r io.Reader, limit int64, admit func(*tar.Header, Info)
 	}
 	return ReadArchive(r, func(header *tar.Header, content io.Reader) error {
 		if header.Size > limit {
-			return errors.New("the archive is too large")
+			return errTooLarge
 		}
 		limit -= header.Size
 		if admitted, err := admit(header, top); !admitted || err != nil {
 			return err
 		}
-		return t.unpack(header, content, Info{Mode: fs.FileMode(header.Mode).Perm(), UID: top.UID, GID: top.GID, Modified: header.ModTime.UnixNano()})
+		return t.unpack(header, content, infoOf(header, top))
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ func FuzzUnpack(f *testing.F) {
 	f.Add("link", "../outside/file", "link", byte(tar.TypeReg))
 	f.Add("link", "../outside", "link", byte(tar.TypeDir))
 	f.Add("link", "../outside", "link/file", byte(tar.TypeChar))
+	f.Add("top/link", "../outside", "top/link/file", byte(tar.TypeReg))
 	f.Add("x", "x", "../outside/file", byte(tar.TypeReg))
 	f.Fuzz(func(t *testing.T, link, target, name string, kind byte) {
 		root := t.TempDir()
@@ -34,6 +36,7 @@ func FuzzUnpack(f *testing.F) {
 		before, _ := all.Snapshot(NewSet("inside"))
 		inside, _ := Open(root + "/inside")
 		defer inside.Close()
+		_ = inside.Mirror(bytes.NewReader(archive.Bytes()), 1, nil)
 		if err := inside.Unpack(&archive, 1); err == nil && strings.Trim(link, "./") != "" && strings.Trim(name, "./") != "" {
 			t.Error("an archive that was cut short is accepted")
 		}
@@ -42,4 +45,20 @@ func FuzzUnpack(f *testing.F) {
 			t.Errorf("touched %q", touched)
 		}
 	})
+}
+
+func TestUnlessSame(t *testing.T) {
+	old := strings.Repeat("0123456789", 10_000)
+	for _, at := range []int{0, 32<<10 - 1, 32 << 10, len(old) - 1} {
+		edited := old[:at] + "x" + old[at+1:]
+		content, err := unlessSame(strings.NewReader(old), strings.NewReader(edited))
+		if content == nil {
+			t.Fatalf("an edit at %d is missed: %v", at, err)
+		} else if whole, _ := io.ReadAll(content); string(whole) != edited {
+			t.Errorf("an edit at %d gives other content", at)
+		}
+	}
+	if content, err := unlessSame(strings.NewReader(old), strings.NewReader(old)); content != nil || err != nil {
+		t.Errorf("the same content differs: %v", err)
+	}
 }

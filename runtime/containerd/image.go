@@ -81,27 +81,25 @@ func (b *Backend) pull(ctx context.Context, named reference.Named, meter *images
 	// The client logs each failed attempt to standard error, and reports it again.
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
-	ctx, cancel := context.WithCancelCause(log.WithLogger(namespaces.WithNamespace(ctx, b.config.Namespace), logrus.NewEntry(quiet)))
+	ctx, watchdog := runtime.Watch(log.WithLogger(namespaces.WithNamespace(ctx, b.config.Namespace), logrus.NewEntry(quiet)), b.config.Timeout)
 	var watching sync.WaitGroup
-	watching.Go(func() { b.watchPull(ctx, cancel, meter) })
+	watching.Go(func() { b.watchPull(ctx, watchdog, meter) })
 	_, err = b.client.Pull(ctx, named.String(), client.WithResolver(resolver))
-	stopped := context.Cause(ctx)
-	cancel(nil)
+	stopped := ctx.Err() != nil
+	err = watchdog.Stop(err)
 	watching.Wait()
 	switch {
 	case err == nil:
 		meter.Done()
 		return nil
-	case stopped != nil:
-		return b.failed("pull "+named.String(), stopped)
+	case stopped:
+		return b.failed("pull "+named.String(), err)
 	}
 	return runtime.PullError(named.String(), err.Error())
 }
 
-// watchPull reports progress, and stops a pull that has made none for the timeout.
-func (b *Backend) watchPull(ctx context.Context, stop context.CancelCauseFunc, meter *images.Progress) {
-	silence := time.AfterFunc(b.config.Timeout, func() { stop(context.DeadlineExceeded) })
-	defer silence.Stop()
+// watchPull reports progress until ctx ends.
+func (b *Backend) watchPull(ctx context.Context, watchdog *runtime.Watchdog, meter *images.Progress) {
 	arrived := map[string]int64{}
 	for ticks := time.Tick(250 * time.Millisecond); ; {
 		select {
@@ -113,7 +111,7 @@ func (b *Backend) watchPull(ctx context.Context, stop context.CancelCauseFunc, m
 		for _, status := range statuses {
 			if status.Offset != arrived[status.Ref] {
 				arrived[status.Ref] = status.Offset
-				silence.Reset(b.config.Timeout)
+				watchdog.Feed()
 				meter.Update(status.Ref, status.Offset, status.Total)
 			}
 		}

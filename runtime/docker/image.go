@@ -99,22 +99,14 @@ func (b *Backend) importImage(ctx context.Context, archive *images.Archive) erro
 
 // follow reads a transfer's progress to its end. It may take any time, but not fall silent.
 func (b *Backend) follow(ctx context.Context, patience time.Duration, update func(layer string, done, total int64), begin func(context.Context) (io.ReadCloser, error)) (err error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	silence := time.AfterFunc(patience, func() { cancel(context.DeadlineExceeded) })
-	defer silence.Stop()
-	defer func() {
-		if err != nil && ctx.Err() != nil {
-			err = context.Cause(ctx)
-		}
-	}()
-
+	ctx, watchdog := runtime.Watch(ctx, patience)
+	defer func() { err = watchdog.Stop(err) }()
 	stream, err := begin(ctx)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	for decoder := json.NewDecoder(stream); ; silence.Reset(patience) {
+	for decoder := json.NewDecoder(stream); ; watchdog.Feed() {
 		var message struct {
 			ID, Status     string
 			ProgressDetail struct{ Current, Total int64 }

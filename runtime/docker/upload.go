@@ -1,11 +1,13 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"path"
 	"slices"
-	"time"
+
+	"github.com/containerd/errdefs"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
@@ -13,14 +15,15 @@ import (
 	"github.com/sbx/sbx/runtime"
 )
 
+const uploadRole, uploadTarget = "files", "/.sbx-upload"
+
 // upload unpacks a plan's files into a volume, and returns the plan with its sources there.
 // The API fills a volume only through a container, so there is one that never starts.
 func (b *Backend) upload(ctx context.Context, plan *runtime.Plan, found *daemon, instance *runtime.Instance) (*runtime.Plan, error) {
-	const target = "/.sbx-upload"
-	files := plan.Resource(runtime.KindVolume, "files")
-	holder := hardened(plan, found, "files", plan.Image, plan.Guest, plan.User, runtime.RelayPids)
+	files := plan.Resource(runtime.KindVolume, uploadRole)
+	holder := hardened(plan, found, uploadRole, plan.Image, plan.Guest, plan.User, runtime.RelayPids)
 	holder.Config.NetworkDisabled, holder.resource.Idle = true, true
-	holder.HostConfig.Mounts = []mount.Mount{{Type: mount.TypeVolume, Source: files.Name, Target: target}}
+	holder.HostConfig.Mounts = []mount.Mount{{Type: mount.TypeVolume, Source: files.Name, Target: uploadTarget}}
 	instance.Resources = append(instance.Resources, files, holder.resource)
 
 	folder, err := b.createVolume(ctx, files.Name, plan.Labels(), nil)
@@ -31,26 +34,17 @@ func (b *Backend) upload(ctx context.Context, plan *runtime.Plan, found *daemon,
 		return nil, err
 	}
 
-	// It may take any time, but not fall silent.
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	silence := time.AfterFunc(b.config.Timeout, func() { stop(context.DeadlineExceeded) })
-	defer silence.Stop()
+	ctx, watchdog := runtime.Watch(ctx, b.config.Timeout)
 	archive, feed := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := plan.Upload(lively{feed, func() { silence.Reset(b.config.Timeout) }})
+		err := plan.Upload(io.MultiWriter(feed, watchdog))
 		feed.CloseWithError(err)
 		packed <- err
 	}()
-	err = b.client.CopyToContainer(ctx, holder.resource.Name, target, archive, container.CopyToContainerOptions{})
+	err = b.client.CopyToContainer(ctx, holder.resource.Name, uploadTarget, archive, container.CopyToContainerOptions{})
 	archive.Close()
-	if packErr := <-packed; err == nil {
-		err = packErr
-	} else if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	if err != nil {
+	if err = watchdog.Stop(cmp.Or(err, <-packed)); err != nil {
 		return nil, b.failed("upload the workspace", err)
 	}
 
@@ -62,13 +56,22 @@ func (b *Backend) upload(ctx context.Context, plan *runtime.Plan, found *daemon,
 	return &moved, nil
 }
 
-// lively reports each write that has gone through.
-type lively struct {
-	io.Writer
-	wrote func()
-}
-
-func (w lively) Write(p []byte) (int, error) {
-	defer w.wrote()
-	return w.Writer.Write(p)
+// Download implements runtime.Keeper.
+func (b *Backend) Download(ctx context.Context, runID, name string, read func(io.Reader) error) error {
+	plan := runtime.Plan{RunID: runID}
+	if err := b.Remove(ctx, plan.Resource(runtime.KindContainer, "")); err != nil {
+		return err
+	}
+	ctx, watchdog := runtime.Watch(ctx, b.config.Timeout)
+	archive, _, err := b.client.CopyFromContainer(ctx, plan.Resource(runtime.KindContainer, uploadRole).Name, path.Join(uploadTarget, name))
+	if err == nil {
+		defer archive.Close()
+		err = read(io.TeeReader(archive, watchdog))
+	}
+	if err = watchdog.Stop(err); errdefs.IsNotFound(err) {
+		return runtime.Errorf(runtime.ErrNotFound, "%w", err)
+	} else if err != nil {
+		return b.failed("download the workspace", err)
+	}
+	return nil
 }

@@ -62,6 +62,9 @@ func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runti
 	if instance.Relay != nil {
 		instance.Relay.Nodes = append(instance.Relay.Nodes, workerPod.nodeAddresses()...)
 	}
+	for _, variable := range created[0].Spec.Containers[0].Env { // a webhook may have added a company proxy's password
+		instance.Env = append(instance.Env, variable.Name+"=")
+	}
 	instance.Link = podLink{conn, workerPod}
 	instance.ImageID = func() string {
 		ctx, cancel := context.WithTimeout(r.life, knockingTime)
