@@ -40,7 +40,7 @@ func (c Config) forGate() Config {
 	policy := c.Policy.Clone()
 	if policy.WorkspaceMode != sandbox.ReadOnly {
 		policy.WorkspaceMode = sandbox.Overlay
-		delete(policy.Origins, sandbox.Setting{Flag: "--workspace-mode"})
+		policy.Origins.Set(sandbox.Setting{Flag: "--workspace-mode"}, "")
 	}
 	if policy.Pids == 0 {
 		policy.Pids = gates.DefaultPids

@@ -162,14 +162,11 @@ func (c *Config) Apply(settings ...Setting) error {
 		} else if err := key.set(c, s.Value); err != nil {
 			return invalid("%s: %.100q is not a valid %s; %w", s.Origin, s.Value, s.Key, err)
 		}
-		if c.Policy.Origins == nil {
-			c.Policy.Origins = map[sandbox.Setting]string{}
-		}
 		setting := sandbox.Setting{Flag: "--" + key.Flag()}
 		if key.List {
 			setting.Value = s.Value
 		}
-		c.Policy.Origins[setting] = s.Origin
+		c.Policy.Origins.Set(setting, s.Origin)
 	}
 	return nil
 }

@@ -51,6 +51,13 @@ const (
 	summary   = "git log --format=%s | xargs; git status --porcelain --branch"
 )
 
+// stranded is said for a run whose commits could not be imported.
+func stranded(w *world, o runtimetest.Outcome, parts ...string) {
+	w.Helper()
+	w.Ended(o, "lost", 125)
+	w.Contains(o.Stderr, parts...)
+}
+
 func TestGitBesideTheUser(t *testing.T) {
 	onNative(t, inRepository(map[string]func(*world){
 		"an editor runs git status all the time": func(w *world) {
@@ -98,7 +105,7 @@ func TestGitBesideTheUser(t *testing.T) {
 		"the index stays locked": func(w *world) {
 			r := w.Pause(commitNew, "")
 			w.Write(".git/index.lock", "")
-			said(w, r.Finish(), "another git holds", "sbx apply")
+			stranded(w, r.Finish(), "another git holds", "sbx apply")
 			w.Equal("after a retry", w.Host("rm .git/index.lock; sbx apply $(sbx diff --list | cut -d' ' -f1); "+summary), "new first\n## main")
 		},
 		"a merge crosses both ways": func(w *world) {
@@ -184,7 +191,11 @@ func TestGitAgainstTheCommand(t *testing.T) {
 				`t=$(printf '100644 .git\0aaaaaaaaaaaaaaaaaaaa' | git hash-object -t tree -w --literally --stdin); git branch bad $(git commit-tree -m bad $t)`: "cannot import",
 				"cd .git; rm -r objects refs HEAD; for name in objects refs HEAD; do ln -s " + w.Home + "/other/.git/$name; done; chmod 0 logs info .; :":       "",
 			} {
-				said(w, w.Sh(script), want)
+				if o := w.Sh(script); want == "cannot import" {
+					stranded(w, o, want)
+				} else {
+					said(w, o, want)
+				}
 			}
 			w.Equal("the refs", w.Host("git for-each-ref --format='%(refname)'; git cat-file -e "+foreign+" || echo absent"), "refs/heads/main\nabsent")
 		},
@@ -206,7 +217,7 @@ func TestGitAgainstTheCommand(t *testing.T) {
 			w.Setenv("PATH", "/usr/bin:/bin")
 
 			w.Host("git config --unset core.fsmonitor; ln -sf ~/secret .git/logs/refs/stash")
-			said(w, w.Sh("PATH=/usr/bin; echo x >a; git stash push -qm '$(evil)'"), "is a symlink")
+			stranded(w, w.Sh("PATH=/usr/bin; echo x >a; git stash push -qm '$(evil)'"), "is a symlink")
 			w.Equal("the secret", w.Read("~/secret"), "hush")
 		},
 		"absent hooks": func(w *world) {

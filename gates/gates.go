@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -123,8 +124,14 @@ func (s Set) check() (err error) {
 	} else if len(s) > MaxGates {
 		return invalid("the policy has more than %d gates; join some", MaxGates)
 	}
+	var valid sandbox.Policy // most gates have the same, which can have thousands of rules
 	for i, g := range s.withOraclesHidden() {
-		failure := errors.Join(sandbox.CheckName(g.Name), g.Policy.Validate())
+		failure := sandbox.CheckName(g.Name)
+		if !reflect.DeepEqual(g.Policy, valid) {
+			if failure = errors.Join(failure, g.Policy.Validate()); failure == nil {
+				valid = g.Policy
+			}
+		}
 		switch seeded := len(g.FromBase) > 0 || slices.ContainsFunc(s, func(need Gate) bool { return slices.Contains(g.Needs, need.Name) && need.Outputs != nil }); {
 		case failure != nil:
 		case slices.ContainsFunc(s[:i], func(earlier Gate) bool { return strings.EqualFold(earlier.Name, g.Name) }):

@@ -72,7 +72,7 @@ func (s *Sandbox) Explain() *Explanation {
 func (p planning) explain(backend string, b *blueprint) *Explanation {
 	policy := p.policy
 	one := func(name string, value any) Item {
-		return Item{name, fmt.Sprint(value), cmp.Or(policy.Origins[Setting{Flag: "--" + name}], originDefault)}
+		return Item{name, fmt.Sprint(value), cmp.Or(policy.Origins.of(Setting{Flag: "--" + name}), originDefault)}
 	}
 	e := &Explanation{Version: 1, Backend: backend, Notices: p.notices(b), Variables: p.explainVariables(b)}
 	e.Process = []Item{one("image", p.image), one("runtime", cmp.Or(policy.Runtime, "the engine's")), one("user", fmt.Sprint(b.User.UID, ":", b.User.GID))}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -68,14 +67,11 @@ type Policy struct {
 	Pids    int64         // processes and threads; 0 means DefaultPids
 
 	// Origins optionally says where values came from, for messages and Explain.
-	Origins map[Setting]string
+	Origins Origins
 }
 
-// Setting names part of a Policy: a field by its flag, and for a list one of its values.
-type Setting struct{ Flag, Value string }
-
 func (p Policy) origin(flag, value string) string {
-	return cmp.Or(p.Origins[Setting{flag, value}], flag)
+	return cmp.Or(p.Origins.of(Setting{flag, value}), flag)
 }
 
 // Validate reports every value that is wrong whatever the host.
@@ -230,6 +226,6 @@ func (p Policy) Clone() Policy {
 	} {
 		*list = slices.Clip(*list)
 	}
-	p.Origins = maps.Clone(p.Origins)
+	p.Origins = Origins{base: new(p.Origins)}
 	return p
 }
