@@ -248,7 +248,7 @@ var clusterStories = map[string]func(*world, *testbed.Cluster){
 		r := w.Pause("", "echo spared")
 		c.Kubectl("create", "job", "now", "--from", "cronjob/sbx-gc")
 		c.Kubectl("wait", "job/now", "--for", "condition=Complete", "--timeout", "1m")
-		c.Kubectl("delete", "cronjob/sbx-gc", "job/now")
+		c.Kubectl("delete", "job/now", "cronjob/sbx-gc")
 		w.Equal("another machine's live run", w.Clean(r.Finish()), "spared")
 	},
 }
