@@ -10,7 +10,7 @@ builds:
     env: [CGO_ENABLED=0]
     goos: [linux, darwin]
     goarch: [amd64, arm64]
-    flags: [-trimpath]
+    flags: [-trimpath, -buildvcs=true] # the version comes from git
     tags: [grpcnotrace] # which links templates, and so keeps the linker from dropping unused methods
     ldflags: [-s, -w]
     mod_timestamp: "{{ .CommitTimestamp }}"

@@ -22,8 +22,8 @@ import (
 	"github.com/sbx/sbx/sandbox"
 )
 
-// ProfileVersion is the format's version, which a file may state.
-const ProfileVersion = 1
+// profileVersion is the format's version, which a file may state.
+const profileVersion = 1
 
 // Profile is what sbx knows of one agent. Unless it says otherwise, its paths are relative to the home folder.
 type Profile struct {
@@ -113,8 +113,8 @@ func (p *Profile) read(files fs.FS, name string) error {
 	if err == nil {
 		err = toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(p)
 	}
-	if p.Version > ProfileVersion {
-		return fmt.Errorf("this sbx reads only version = %d; upgrade it", ProfileVersion)
+	if p.Version > profileVersion {
+		return fmt.Errorf("this sbx reads only version = %d; upgrade it", profileVersion)
 	} else if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
 		return fmt.Errorf("line %d: %w; see docs/agents.md for the keys", line, syntax)

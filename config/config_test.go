@@ -46,7 +46,7 @@ var badFiles = map[string]string{
 }
 
 func TestParseErrors(t *testing.T) {
-	cases := map[string]string{strings.Repeat("#", MaxFileSize+1): "1 MiB", "hide = " + strings.Repeat("[", 100_000): "f:1"}
+	cases := map[string]string{strings.Repeat("#", maxFileSize+1): "1 MiB", "hide = " + strings.Repeat("[", 100_000): "f:1"}
 	maps.Copy(cases, badFiles)
 	for text, want := range cases {
 		if _, err := Parse("f", strings.NewReader(text)); !strings.Contains(fmt.Sprint(err), want) {
@@ -147,7 +147,7 @@ func TestPrecedence(t *testing.T) {
 
 // TestSchema keeps the file for editors in step with the keys.
 func TestSchema(t *testing.T) {
-	properties := map[string]any{versionKey: map[string]any{"const": FileVersion, "description": "the format's version"}}
+	properties := map[string]any{versionKey: map[string]any{"const": fileVersion, "description": "the format's version"}}
 	for _, key := range Keys() {
 		property := map[string]any{"description": strings.ReplaceAll(key.Help, "`", ""), "type": "string", "enum": key.Choices}
 		switch {

@@ -20,17 +20,17 @@ import (
 )
 
 const (
-	// MaxFileSize bounds a policy file.
-	MaxFileSize = 1 << 20
-	// FileVersion is the format's version, which a file may state in the key versionKey.
-	FileVersion = 1
+	// maxFileSize bounds a policy file.
+	maxFileSize = 1 << 20
+	// fileVersion is the format's version, which a file may state in the key versionKey.
+	fileVersion = 1
 	versionKey  = "version"
 )
 
 // Parse reads a policy file. name is what messages and origins call it.
 func Parse(name string, r io.Reader) ([]Setting, error) {
-	raw, err := io.ReadAll(io.LimitReader(r, MaxFileSize+1))
-	if err == nil && len(raw) > MaxFileSize {
+	raw, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	if err == nil && len(raw) > maxFileSize {
 		err = errors.New("it is larger than 1 MiB; use globs and wildcards to shorten its lists")
 	}
 	if err != nil {
@@ -189,8 +189,8 @@ func valueTexts(at Setting, value any) (texts []string, _ error) {
 	name := at.Key
 	switch {
 	case name == versionKey && at.Gate == "":
-		if value != int64(FileVersion) {
-			return nil, fmt.Errorf("this sbx reads only version = %d; upgrade it", FileVersion)
+		if value != int64(fileVersion) {
+			return nil, fmt.Errorf("this sbx reads only version = %d; upgrade it", fileVersion)
 		}
 		return nil, nil
 	case name == gatesKey && at.Gate == "":

@@ -27,7 +27,7 @@ func (s Sources) SaveAllow(rule string) error {
 		return err
 	}
 	defer file.Close()
-	raw, err := io.ReadAll(io.LimitReader(file, MaxFileSize+1))
+	raw, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
 	judge := func(text []byte) (*Request, error) {
 		settings, err := fromRepository(Parse(FileName, bytes.NewReader(text)))
 		if err != nil {

@@ -85,7 +85,7 @@ func (s Sources) Init(withImage bool, installed func(program string) bool) (Star
 
 func starterText(dir *tree.Tree, found []project, withImage bool, installed func(string) bool) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "# What a command under sbx may do in this project. `sbx plan` shows the outcome.\n%s = %d\n", versionKey, FileVersion)
+	fmt.Fprintf(&text, "# What a command under sbx may do in this project. `sbx plan` shows the outcome.\n%s = %d\n", versionKey, fileVersion)
 	if slices.ContainsFunc(found, func(p project) bool { return withImage || !installed(p.program) }) {
 		text.WriteString("\n# The toolchain comes from an image, where the host's own cannot be used.\n")
 		var volumes []string
@@ -127,7 +127,7 @@ pids = 4096
 
 func (p project) version(dir *tree.Tree) string {
 	for _, pin := range p.pins {
-		raw, _ := dir.ReadFile(pin[0], MaxFileSize)
+		raw, _ := dir.ReadFile(pin[0], maxFileSize)
 		if match := regexp.MustCompile(pin[1]).FindSubmatch(decode(raw)); match != nil && len(match[1]) < 10 {
 			return string(match[1])
 		}

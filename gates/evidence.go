@@ -19,9 +19,9 @@ import (
 
 // Bounds of the artifacts in one bundle. Passing one is an error.
 const (
-	MaxArtifact  = 256 << 20 // each
-	MaxEvidence  = 2 << 30   // all
-	MaxArtifacts = 10_000    // of one gate
+	maxArtifact  = 256 << 20 // each
+	maxEvidence  = 2 << 30   // all
+	maxArtifacts = 10_000    // of one gate
 )
 
 // A gate's evidence, in its folder of the scratch and then of the bundle.
@@ -80,11 +80,11 @@ func (t *artifactTaker) take(archive io.Reader, patterns tree.Globs) error {
 		if header.Typeflag != tar.TypeReg || !patterns.Match(header.Name) {
 			return nil
 		}
-		if header.Size > MaxArtifact {
-			return invalid("%.200q has %d bytes, and an artifact can have %d MiB; leave it out, or compress it", header.Name, header.Size, MaxArtifact>>20)
+		if header.Size > maxArtifact {
+			return invalid("%.200q has %d bytes, and an artifact can have %d MiB; leave it out, or compress it", header.Name, header.Size, maxArtifact>>20)
 		}
-		if t.count, t.size = t.count+1, t.size+header.Size; t.evidenceRoom.Add(-header.Size) < 0 || t.count > MaxArtifacts {
-			return invalid("a gate can have %d of them, and all gates %d GiB; narrow the globs", MaxArtifacts, MaxEvidence>>30)
+		if t.count, t.size = t.count+1, t.size+header.Size; t.evidenceRoom.Add(-header.Size) < 0 || t.count > maxArtifacts {
+			return invalid("a gate can have %d of them, and all gates %d GiB; narrow the globs", maxArtifacts, maxEvidence>>30)
 		}
 		name := path.Join(artifactsFolder, t.redactor.Text(header.Name))
 		if err := t.dir.MakeFolders(path.Dir(name), func(string) tree.Info { return private(true) }); err != nil {

@@ -19,8 +19,8 @@ import (
 const (
 	// DefaultPids is a gate's limit on processes and threads, unless its policy has one.
 	DefaultPids = 4096
-	// MaxGates bounds a Set.
-	MaxGates = 500
+	// maxGates bounds a Set.
+	maxGates = 500
 	maxGlobs = 100
 )
 
@@ -121,8 +121,8 @@ func (s Set) withOraclesHidden() Set {
 func (s Set) check() (err error) {
 	if len(s) == 0 {
 		return invalid("the policy has no gate; add one to sbx.toml, as in [gates.test] with run = \"make test\" below it")
-	} else if len(s) > MaxGates {
-		return invalid("the policy has more than %d gates; join some", MaxGates)
+	} else if len(s) > maxGates {
+		return invalid("the policy has more than %d gates; join some", maxGates)
 	}
 	var valid sandbox.Policy // most gates have the same, which can have thousands of rules
 	for i, g := range s.withOraclesHidden() {

@@ -8,10 +8,10 @@ import (
 	"sync"
 )
 
-// MaxOutput bounds a gate's output. Of more, the first and the last half of that are kept.
-const MaxOutput = 16 << 20
+// maxOutput bounds a gate's output. Of more, the first and the last half of that are kept.
+const maxOutput = 16 << 20
 
-const half = MaxOutput / 2
+const half = maxOutput / 2
 
 // output is a file whose second half is a ring until it is closed.
 type output struct {
@@ -30,7 +30,7 @@ func (o *output) Write(p []byte) (int, error) {
 	defer o.mu.Unlock()
 	for rest := p; len(rest) > 0; {
 		at := min(o.written, half+o.written%half)
-		n, err := o.file.WriteAt(rest[:min(int64(len(rest)), MaxOutput-at)], at)
+		n, err := o.file.WriteAt(rest[:min(int64(len(rest)), maxOutput-at)], at)
 		if o.written, rest = o.written+int64(n), rest[n:]; err != nil {
 			return len(p) - len(rest), err
 		}
@@ -42,10 +42,10 @@ func (o *output) Write(p []byte) (int, error) {
 func (o *output) Close() (err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.written > MaxOutput {
+	if o.written > maxOutput {
 		ring, oldest := make([]byte, half), o.written%half
 		if _, err = o.file.ReadAt(ring, half); err == nil {
-			_, err = fmt.Fprintf(io.NewOffsetWriter(o.file, half), "\n[sbx: %d bytes are left out here]\n%s%s", o.written-MaxOutput, ring[oldest:], ring[:oldest])
+			_, err = fmt.Fprintf(io.NewOffsetWriter(o.file, half), "\n[sbx: %d bytes are left out here]\n%s%s", o.written-maxOutput, ring[oldest:], ring[:oldest])
 		}
 	}
 	return errors.Join(err, o.file.Close())

@@ -19,8 +19,8 @@ import (
 const (
 	// ClusterJobs is how many gates run at once on a cluster, unless Jobs says otherwise.
 	ClusterJobs = 32
-	// MaxAttempts bounds how often a gate is started if a cluster keeps evicting or losing it.
-	MaxAttempts = 3
+	// maxAttempts bounds how often a gate is started if a cluster keeps evicting or losing it.
+	maxAttempts = 3
 )
 
 // Runner runs gates.
@@ -56,7 +56,7 @@ func (r Runner) Run(ctx context.Context, all Set, names ...string) (report Repor
 		r.Jobs = cmp.Or(r.Jobs, ClusterJobs)
 	}
 	s := &session{Runner: r, gates: gates, dir: scratch.Dir}
-	s.evidenceRoom.Store(MaxEvidence)
+	s.evidenceRoom.Store(maxEvidence)
 	if r.From != nil && len(r.From.Files) > 0 {
 		sheet, err := r.From.Sheet(s.path(".from"))
 		if err != nil {
@@ -132,7 +132,7 @@ func (s *session) run(ctx context.Context, g Gate) Result {
 	began, retried := time.Now(), []string(nil)
 	for {
 		result := s.attempt(ctx, g)
-		if !result.Disrupted || !result.SandboxFailed() || len(retried)+1 == MaxAttempts || ctx.Err() != nil || os.RemoveAll(s.path(g.Name)) != nil {
+		if !result.Disrupted || !result.SandboxFailed() || len(retried)+1 == maxAttempts || ctx.Err() != nil || os.RemoveAll(s.path(g.Name)) != nil {
 			result.DurationMS, result.Notes = time.Since(began).Milliseconds(), append(retried, result.Notes...)
 			result.Retries = len(retried)
 			return result

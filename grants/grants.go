@@ -16,12 +16,12 @@ import (
 const (
 	// Lifetime is how long a grant lasts from its approval.
 	Lifetime = 120 * time.Second
-	// RequestLifetime is how long a request waits for that.
-	RequestLifetime = 15 * time.Minute
-	// MaxPending bounds the requests that wait.
-	MaxPending = 20
-	// MaxShown bounds a command and its own variables to what a person can read.
-	MaxShown = 2000
+	// requestLifetime is how long a request waits for that.
+	requestLifetime = 15 * time.Minute
+	// maxPending bounds the requests that wait.
+	maxPending = 20
+	// maxShown bounds a command and its own variables to what a person can read.
+	maxShown = 2000
 )
 
 // Principal is a caller as its transport knows it. No part of it may come from a request.
@@ -126,16 +126,16 @@ func (b *Broker) Decide(who Principal, c Command, wish Wish) (Decision, error) {
 func (b *Broker) ask(who Principal, c Command) (string, error) {
 	r := Request{
 		Version: formatVersion, ID: strings.ToLower(rand.Text()), Principal: who.ID, Line: c.Line, Root: c.Root, Dir: c.Dir, Shell: c.Shell, Env: c.Own,
-		Digest: b.digest(who, c), Expires: b.now().Add(RequestLifetime),
+		Digest: b.digest(who, c), Expires: b.now().Add(requestLifetime),
 	}
 	waiting, err := b.Pending()
 	switch {
 	case err != nil:
 		return "", err
-	case len(fmt.Sprintf("%+q%+q%+q", c.Line, c.Dir, c.Own)) > MaxShown:
-		return "", fmt.Errorf("a command for the host can have %d characters, so that a person can read it; shorten it", MaxShown)
-	case len(waiting) >= MaxPending:
-		return "", fmt.Errorf("%d requests are waiting already; have the operator answer them with `sbx approve`", MaxPending)
+	case len(fmt.Sprintf("%+q%+q%+q", c.Line, c.Dir, c.Own)) > maxShown:
+		return "", fmt.Errorf("a command for the host can have %d characters, so that a person can read it; shorten it", maxShown)
+	case len(waiting) >= maxPending:
+		return "", fmt.Errorf("%d requests are waiting already; have the operator answer them with `sbx approve`", maxPending)
 	}
 	if err := errors.Join(os.MkdirAll(b.Dir, 0o700), b.record("asked", r)); err != nil {
 		return "", err

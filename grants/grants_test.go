@@ -60,7 +60,7 @@ func TestLife(t *testing.T) {
 	f := newFixture(t)
 	f.want(Pending, caller, command, f.ask().ID)
 	f.want(Denied, caller, command, f.answer(false))
-	for _, id := range []string{strings.Repeat("a", 26), "../" + RecordFile, "*"} {
+	for _, id := range []string{strings.Repeat("a", 26), "../" + recordFile, "*"} {
 		f.want(Unknown, caller, command, id)
 	}
 
@@ -71,12 +71,12 @@ func TestLife(t *testing.T) {
 	f.clock = f.clock.Add(time.Second)
 	f.want(Expired, caller, command, late)
 
-	f.clock = f.clock.Add(RequestLifetime)
+	f.clock = f.clock.Add(requestLifetime)
 	f.want(Expired, caller, command, unanswered.ID)
 	if f.Answer(unanswered, true) == nil {
 		t.Error("an expired request was approved")
 	}
-	record, _ := os.ReadFile(filepath.Join(f.Dir, RecordFile))
+	record, _ := os.ReadFile(filepath.Join(f.Dir, recordFile))
 	for _, event := range []string{"asked", "granted", "denied", "used", "refused: consumed", "refused: expired"} {
 		if !strings.Contains(string(record), `"event":"`+event+`"`) {
 			t.Errorf("%q is not recorded", event)
@@ -140,17 +140,17 @@ func TestWhoGetsNone(t *testing.T) {
 	if got, _ := (*Broker)(nil).Decide(caller, command, Wish{Grant: id}); got != (Decision{Place: Refused, Reason: Disabled}) {
 		t.Errorf("with no broker: %+v", got)
 	}
-	if _, err := f.Decide(caller, Command{Line: strings.Repeat(" ", MaxShown)}, Wish{Host: true}); err == nil {
+	if _, err := f.Decide(caller, Command{Line: strings.Repeat(" ", maxShown)}, Wish{Host: true}); err == nil {
 		t.Error("a command that is too long to read was taken")
 	}
-	for range MaxPending {
+	for range maxPending {
 		f.ask()
 	}
 	if _, err := f.Decide(caller, command, Wish{Host: true}); err == nil {
 		t.Error("a flood of requests was taken")
 	}
 
-	record := filepath.Join(f.Dir, RecordFile)
+	record := filepath.Join(f.Dir, recordFile)
 	if os.Remove(record) != nil || os.Mkdir(record, 0o700) != nil {
 		t.Fatal("cannot break the record")
 	}

@@ -16,8 +16,8 @@ import (
 
 const (
 	formatVersion = 1
-	// RecordFile is in a Broker's folder. It has a JSON line for everything that was asked, answered and used.
-	RecordFile = "record.jsonl"
+	// recordFile is in a Broker's folder. It has a JSON line for everything that was asked, answered and used.
+	recordFile = "record.jsonl"
 	// fileRetention is how long a refusal can still say why.
 	fileRetention = 24 * time.Hour
 )
@@ -71,7 +71,7 @@ func (b *Broker) record(event string, r Request) error {
 		Event string    `json:"event"`
 		Request
 	}{b.now().UTC(), event, r})
-	file, err := os.OpenFile(filepath.Join(b.Dir, RecordFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(filepath.Join(b.Dir, recordFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err == nil {
 		_, err = file.Write(append(line, '\n'))
 		err = errors.Join(err, file.Close())

@@ -27,8 +27,8 @@ const (
 	ScratchEmpty = "empty" // the file that masks others
 )
 
-// OriginOwn marks the mounts that every sandbox has.
-const OriginOwn = "sbx"
+// originOwn marks the mounts that every sandbox has.
+const originOwn = "sbx"
 
 // Access is what a Rule asks for.
 type Access int

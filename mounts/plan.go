@@ -202,7 +202,7 @@ func (p *planner) repeat(points map[string]point, source, target string, readOnl
 
 func (p *planner) placeOwn() {
 	own := func(target string, source Entry, readOnly bool) {
-		p.points[target] = p.fromScratch(target, source, readOnly, OriginOwn)
+		p.points[target] = p.fromScratch(target, source, readOnly, originOwn)
 	}
 	p.layout.TempDir = "/tmp"
 	if _, taken := p.points["/tmp"]; taken {
@@ -229,7 +229,7 @@ func (p *planner) placeOwn() {
 }
 
 func (p *planner) placeRoot() {
-	p.points["/"] = p.fromScratch("/", Entry{Path: ScratchRoot, Type: fs.ModeDir}, true, OriginOwn)
+	p.points["/"] = p.fromScratch("/", Entry{Path: ScratchRoot, Type: fs.ModeDir}, true, originOwn)
 	for _, entry := range append([]Entry{{"proc", fs.ModeDir, ""}, {"sys", fs.ModeDir, ""}, {"dev", fs.ModeDir, ""}}, p.RootLinks...) {
 		entry.Path = filepath.Join(ScratchRoot, entry.Path)
 		p.layout.Scratch = append(p.layout.Scratch, entry)

@@ -109,7 +109,7 @@ func TestPlan(t *testing.T) {
 
 func TestScreenHasALimit(t *testing.T) {
 	host := tree("/w/")
-	for i := range MaxScreenEntries + 1 {
+	for i := range maxScreenEntries + 1 {
 		host[fmt.Sprint("h/", i)] = &fstest.MapFile{}
 	}
 	_, err := Plan(&Facts{FS: host}, request(StoreRule("/h/.netrc", ""), Rule{Path: "/h", Access: Read}))

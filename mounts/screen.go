@@ -10,8 +10,8 @@ import (
 	"strconv"
 )
 
-// MaxScreenEntries bounds a screened folder, since each entry costs a mount.
-const MaxScreenEntries = 1000
+// maxScreenEntries bounds a screened folder, since each entry costs a mount.
+const maxScreenEntries = 1000
 
 // A mount guards only a path that exists, is not a symlink and is never
 // replaced. For the rest there is a screen: a read-only copy of the parent
@@ -70,8 +70,8 @@ func (p *planner) placeScreens() error {
 		if err != nil {
 			return fmt.Errorf("%q may hold credentials, and sbx cannot list it to guard them; add --hide %q", dir, dir)
 		}
-		if len(names) > MaxScreenEntries {
-			return fmt.Errorf("%q may hold credentials, and sbx can guard them only in a folder of up to %d entries; mount just the paths inside it that the command needs", dir, MaxScreenEntries)
+		if len(names) > maxScreenEntries {
+			return fmt.Errorf("%q may hold credentials, and sbx can guard them only in a folder of up to %d entries; mount just the paths inside it that the command needs", dir, maxScreenEntries)
 		}
 		listing := Entry{Path: "screen" + strconv.Itoa(i), Type: fs.ModeDir}
 		screen := p.fromScratch(dir, listing, true, "guards a credential store")

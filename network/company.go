@@ -38,7 +38,7 @@ func CompanyFromEnv(getenv func(string) string) (c Company, _ error) {
 		if err != nil || proxy.Hostname() == "" || proxy.Scheme != "http" && proxy.Scheme != "https" || strings.Contains(proxy.Path, "@") {
 			return c, fmt.Errorf("%s is not an HTTP proxy's URL; write http://USER:PASSWORD@HOST:PORT, with %%XX for odd characters in the password, or unset it", name)
 		}
-		if password, _ := proxy.User.Password(); len(password) >= MinSecretLength {
+		if password, _ := proxy.User.Password(); len(password) >= minSecretLength {
 			c.passwords = c.passwords.with(spellings(password)...)
 		}
 		c.passwords = c.passwords.with(basic(proxy.User))
@@ -72,7 +72,7 @@ func (p *Proxy) companyFor(scheme string, t Target) *url.URL {
 
 // dialCompany connects to the company's proxy itself. It is the operator's own, so no rule applies to it.
 func (p *Proxy) dialCompany(ctx context.Context, _, address string) (net.Conn, error) {
-	target, err := ParseTarget(address, 0)
+	target, err := parseTarget(address, 0)
 	if err != nil {
 		return nil, err
 	}

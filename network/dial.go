@@ -61,7 +61,7 @@ func (p *Proxy) dial(ctx context.Context, t Target) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	if address := p.filter.Load().forwardOf(t); address != "" {
-		outside, _ := ParseTarget(address, 0)
+		outside, _ := parseTarget(address, 0)
 		return p.dialUnjudged(ctx, outside)
 	}
 	company := p.companyFor("https", t)

@@ -56,7 +56,7 @@ func (p *Proxy) ServeTarget(l net.Listener, address string) {
 				if err == nil {
 					defer way.Close()
 					way.carry(client, bufio.NewReader(client))
-				} else if target, _ := ParseTarget(address, 0); target.Port == 80 {
+				} else if target, _ := parseTarget(address, 0); target.Port == 80 {
 					RefuseDirect(client, p.failure(&http.Request{Method: http.MethodConnect}, err))
 				}
 			}()

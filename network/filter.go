@@ -140,10 +140,10 @@ const Localhost = "localhost"
 
 func (f *Filter) forward(text string) error {
 	port, address, given := strings.Cut(strings.TrimSpace(text), "=")
-	inside, err := ParseTarget(Localhost+":"+port, 0)
+	inside, err := parseTarget(Localhost+":"+port, 0)
 	outside := inside
 	if given && err == nil {
-		outside, err = ParseTarget(address, inside.Port)
+		outside, err = parseTarget(address, inside.Port)
 	}
 	switch earlier := f.forwards[inside.Port]; {
 	case err != nil:
@@ -169,7 +169,7 @@ func (f *Filter) forwardOf(t Target) string {
 
 // StaysOnMachine reports whether a rule is for a port that is forwarded to this machine's loopback.
 func (f *Filter) StaysOnMachine(rule Rule) bool {
-	outside, _ := ParseTarget(f.forwardOf(Target{rule.Host, rule.Port}), 0)
+	outside, _ := parseTarget(f.forwardOf(Target{rule.Host, rule.Port}), 0)
 	addr, _ := netip.ParseAddr(outside.Host)
 	return outside.Host == Localhost || addr.IsLoopback()
 }

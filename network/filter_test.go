@@ -124,7 +124,7 @@ func TestJudgeAgreesWithAModel(t *testing.T) {
 		}
 		want := slices.ContainsFunc(allow, matches(false)) && !slices.ContainsFunc(deny, matches(true))
 
-		target, err := ParseTarget(respell(t, host), port)
+		target, err := parseTarget(respell(t, host), port)
 		if got := compile(t, Rules{Allow: texts(allow), Deny: texts(deny)}).Judge(target); err != nil || got.Allowed != want {
 			t.Fatalf("got %+v, %v; want allowed=%t", got, err, want)
 		}

@@ -52,8 +52,8 @@ func (t Target) rule() Rule {
 	return Rule{Host: t.Host, Port: t.Port}
 }
 
-// ParseTarget reads "host:port", or "host" when defaultPort is not zero.
-func ParseTarget(text string, defaultPort uint16) (Target, error) {
+// parseTarget reads "host:port", or "host" when defaultPort is not zero.
+func parseTarget(text string, defaultPort uint16) (Target, error) {
 	host, port, err := splitPort(text)
 	if err != nil {
 		return Target{}, err

@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// MaxLearned bounds the rules that one run can learn.
-const MaxLearned = 1000
+// maxLearned bounds the rules that one run can learn.
+const maxLearned = 1000
 
 // Rules of a Decision that are not in an allow list.
 const (
@@ -35,7 +35,7 @@ func (l *learned) add(t Target, rule string) {
 	if l.rules == nil {
 		l.rules = map[string]bool{}
 	}
-	if len(l.rules) < MaxLearned {
+	if len(l.rules) < maxLearned {
 		l.rules[rule] = true
 	}
 }

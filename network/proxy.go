@@ -210,7 +210,7 @@ func (p *Proxy) failure(r *http.Request, err error) *http.Response {
 
 // parseRequested reads the target that a client asked for. A malformed one is denied.
 func parseRequested(text string, defaultPort uint16) (Target, error) {
-	target, err := ParseTarget(text, defaultPort)
+	target, err := parseTarget(text, defaultPort)
 	if err != nil {
 		host, port, splitErr := splitPort(text)
 		if splitErr != nil {
@@ -230,7 +230,7 @@ func (p *Proxy) checkClaim(target Target, what, claimed string) error {
 }
 
 func checkClaim(target Target, what, claimed string) error {
-	if parsed, err := ParseTarget(claimed, target.Port); claimed == "" || err == nil && parsed.Host == target.Host {
+	if parsed, err := parseTarget(claimed, target.Port); claimed == "" || err == nil && parsed.Host == target.Host {
 		return nil
 	}
 	return Decision{Target: target, Reason: "the " + what + " names another host, " + printable(claimed)}

@@ -15,8 +15,8 @@ const RecordVersion = 1
 
 // Bounds of one run's log. What comes after is only counted.
 const (
-	MaxRecords         = 1_000_000
-	MaxRecordedDenials = 10_000
+	maxRecords         = 1_000_000
+	maxRecordedDenials = 10_000
 )
 
 const (
@@ -71,7 +71,7 @@ func (r *recorder) add(record Record) {
 	if record.Verdict == Denied {
 		r.denials++
 	}
-	if record.Verdict != Unrecorded && (r.records >= MaxRecords || record.Verdict == Denied && r.denials > MaxRecordedDenials) {
+	if record.Verdict != Unrecorded && (r.records >= maxRecords || record.Verdict == Denied && r.denials > maxRecordedDenials) {
 		r.missed++
 		return
 	}

@@ -101,10 +101,10 @@ func (s *scrubbed) Read(p []byte) (int, error) {
 // Redactor blanks some values out, in every spelling that the proxy knows. Its zero value changes nothing.
 type Redactor struct{ texts scrubber }
 
-// NewRedactor passes over values that are shorter than MinSecretLength.
+// NewRedactor passes over values that are shorter than minSecretLength.
 func NewRedactor(values ...string) (r Redactor) {
 	for _, value := range values {
-		if len(value) >= MinSecretLength {
+		if len(value) >= minSecretLength {
 			r.texts = r.texts.with(spellings(value)...).with(strings.ToLower(value)) // as in a host's name
 		}
 	}

@@ -12,7 +12,7 @@ import (
 
 // Bounds of a secret's value. A shorter one could not be told from the rest of a reply.
 const (
-	MinSecretLength = 4
+	minSecretLength = 4
 	MaxSecretLength = 16 << 10
 )
 
@@ -48,8 +48,8 @@ func ParseSecretHost(text string) (Rule, error) {
 // CheckSecret reports why a value cannot be a secret. It never quotes the value.
 func CheckSecret(value string) error {
 	switch {
-	case len(value) < MinSecretLength || len(value) > MaxSecretLength:
-		return fmt.Errorf("its value has %d bytes, and must have %d to %d", len(value), MinSecretLength, MaxSecretLength)
+	case len(value) < minSecretLength || len(value) > MaxSecretLength:
+		return fmt.Errorf("its value has %d bytes, and must have %d to %d", len(value), minSecretLength, MaxSecretLength)
 	case strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
 		return errors.New("its value has a line break or control character, which no header can carry; give just the token")
 	}

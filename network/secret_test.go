@@ -120,11 +120,11 @@ func FuzzRequestPath(f *testing.F) {
 func TestAFloodOfDenialsIsCounted(t *testing.T) {
 	var log bytes.Buffer
 	p := NewProxy(Config{Filter: &Filter{}, Log: &log})
-	for range MaxRecordedDenials + 7 {
+	for range maxRecordedDenials + 7 {
 		_ = p.refuse(Decision{})
 	}
 	p.visit(Decision{Target: Target{"late.test", 443}}, "").end(nil)
-	if err := p.Close(); err != nil || bytes.Count(log.Bytes(), []byte("\n")) != MaxRecordedDenials+2 || !bytes.Contains(log.Bytes(), []byte("late.test")) ||
+	if err := p.Close(); err != nil || bytes.Count(log.Bytes(), []byte("\n")) != maxRecordedDenials+2 || !bytes.Contains(log.Bytes(), []byte("late.test")) ||
 		!bytes.HasSuffix(log.Bytes(), []byte(`"count":7}`+"\n")) {
 		t.Errorf("%v, and the log ends with %s", err, log.Bytes()[log.Len()-300:])
 	}

@@ -17,8 +17,8 @@ import (
 	"github.com/sbx/sbx/network"
 )
 
-// MaxNames bounds the names that one sandbox can look up and get an address for.
-const MaxNames = 1024
+// maxNames bounds the names that one sandbox can look up and get an address for.
+const maxNames = 1024
 
 // recheckAfter is how soon a lookup sees a port that was allowed since the last one.
 const recheckAfter = time.Second
@@ -88,8 +88,8 @@ func (l *Loopback) Resolve(ctx context.Context, host string, quiet bool) (netip.
 	case err != nil:
 		return netip.Addr{}, err
 	case known != nil:
-	case len(l.names) == MaxNames:
-		return netip.Addr{}, fmt.Errorf("a sandbox can look up at most %d names", MaxNames)
+	case len(l.names) == maxNames:
+		return netip.Addr{}, fmt.Errorf("a sandbox can look up at most %d names", maxNames)
 	default:
 		if l.last = l.last.Next(); l.names == nil {
 			l.names, l.last = map[string]*name{}, firstAddress

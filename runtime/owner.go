@@ -25,8 +25,8 @@ func (o Owner) String() string {
 	return fmt.Sprintf(ownerFormat, o.Machine, o.Boot, o.Namespace, o.PID, o.Started)
 }
 
-// ParseOwner reads exactly what String writes.
-func ParseOwner(text string) (o Owner, err error) {
+// parseOwner reads exactly what String writes.
+func parseOwner(text string) (o Owner, err error) {
 	_, err = fmt.Sscanf(text, ownerFormat, &o.Machine, &o.Boot, &o.Namespace, &o.PID, &o.Started)
 	if err != nil || o.String() != text || int32(o.PID) <= 0 {
 		return Owner{}, fmt.Errorf("%.100q is not an owner", text)

@@ -11,7 +11,7 @@ func FuzzParseOwner(f *testing.F) {
 	f.Add("v1-1-1-1-4294967295-1/../..")
 	f.Fuzz(func(t *testing.T, text string) {
 		// A pid of 0 or below would name a whole group of processes.
-		if owner, err := ParseOwner(text); err == nil && (owner.String() != text || int32(owner.PID) <= 0) {
+		if owner, err := parseOwner(text); err == nil && (owner.String() != text || int32(owner.PID) <= 0) {
 			t.Fatalf("%q reads as %+v", text, owner)
 		}
 	})

@@ -24,8 +24,8 @@ const runIDLength = 10
 // NewRunID returns a random name for a run.
 func NewRunID() string { return strings.ToLower(rand.Text()[:runIDLength]) }
 
-// IsRunID reports whether NewRunID could have returned text.
-func IsRunID(text string) bool {
+// isRunID reports whether NewRunID could have returned text.
+func isRunID(text string) bool {
 	return len(text) == runIDLength && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz234567") == ""
 }
 
@@ -73,8 +73,8 @@ func (p *Plan) Resource(kind Kind, role string) Resource {
 // with the labels, which a container can also inherit from its image.
 func Recognize(kind Kind, name string, labels map[string]string) (Resource, bool) {
 	id := labels[LabelRun]
-	owner, err := ParseOwner(labels[LabelOwner])
-	ours := err == nil && IsRunID(id) && strings.HasPrefix(name+"-", "sbx-"+id+"-")
+	owner, err := parseOwner(labels[LabelOwner])
+	ours := err == nil && isRunID(id) && strings.HasPrefix(name+"-", "sbx-"+id+"-")
 	return Resource{Kind: kind, Name: name, RunID: id, Owner: owner}, ours
 }
 

@@ -12,9 +12,9 @@ import (
 	"github.com/sbx/sbx/workspace"
 )
 
-// IdleLimit is how long a run whose owner cannot be checked must have shown no
+// idleLimit is how long a run whose owner cannot be checked must have shown no
 // sign of life before GC removes it.
-const IdleLimit = time.Hour
+const idleLimit = time.Hour
 
 const (
 	// settleTime covers a create call that the engine finishes after its caller has died.
@@ -81,7 +81,7 @@ func (r *Runner) garbageAmong(resources []runtime.Resource) ([]runtime.Resource,
 // chooseGarbage keeps or removes each run as a whole.
 func chooseGarbage(resources []runtime.Resource, now time.Time, check func(runtime.Resource) runtime.Liveness) []runtime.Resource {
 	// A live run has a running container, or is starting and so is young or has touched its scratch lately.
-	idleFor := map[runtime.Liveness]time.Duration{runtime.Unknown: IdleLimit, runtime.Rebooted: 5 * heartbeatInterval}
+	idleFor := map[runtime.Liveness]time.Duration{runtime.Unknown: idleLimit, runtime.Rebooted: 5 * heartbeatInterval}
 	kept := map[string]bool{}
 	for _, resource := range resources {
 		switch liveness := check(resource); {

@@ -15,8 +15,8 @@ import (
 
 func TestChooseGarbage(t *testing.T) {
 	now := time.Now()
-	old, young := runtime.Resource{Active: now.Add(-2 * IdleLimit)}, runtime.Resource{Active: now}
-	recent := runtime.Resource{Active: now.Add(-IdleLimit / 2)}
+	old, young := runtime.Resource{Active: now.Add(-2 * idleLimit)}, runtime.Resource{Active: now}
+	recent := runtime.Resource{Active: now.Add(-idleLimit / 2)}
 	running := runtime.Resource{Active: old.Active, Running: true}
 	for name, c := range map[string]struct {
 		owner   runtime.Liveness

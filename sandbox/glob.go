@@ -12,8 +12,8 @@ import (
 	"github.com/sbx/sbx/runtime"
 )
 
-// MaxPaths bounds a policy's paths, both as written and with globs matched, since each costs a mount.
-const MaxPaths = 1000
+// maxPaths bounds a policy's paths, both as written and with globs matched, since each costs a mount.
+const maxPaths = 1000
 
 // A search's cost multiplies with each of these in a pattern.
 const maxBraces, maxDoubleStars = 4, 2
@@ -36,7 +36,7 @@ func (h *host) matches(pattern string, access mounts.Access) (paths []string, _ 
 	tree, err := fs.Sub(h.files.FS, filepath.Join(".", base))
 	if err == nil {
 		err = doublestar.GlobWalk(tree, rest, func(match string, _ fs.DirEntry) error {
-			if paths = append(paths, filepath.Join(base, match)); len(paths) > MaxPaths {
+			if paths = append(paths, filepath.Join(base, match)); len(paths) > maxPaths {
 				return errTooManyMatches
 			}
 			return nil
@@ -44,7 +44,7 @@ func (h *host) matches(pattern string, access mounts.Access) (paths []string, _ 
 	}
 	switch {
 	case errors.Is(err, errTooManyMatches):
-		return nil, runtime.Errorf(runtime.ErrInvalid, "%q matches more than %d paths; name their folder instead", pattern, MaxPaths)
+		return nil, runtime.Errorf(runtime.ErrInvalid, "%q matches more than %d paths; name their folder instead", pattern, maxPaths)
 	case err != nil:
 		return nil, runtime.Errorf(runtime.ErrInvalid, "cannot search for %q: %w; narrow the pattern", pattern, err)
 	case exists || len(paths) == 0 && !restricts: // and the planner says that it is missing

@@ -15,8 +15,8 @@ import (
 
 // Bounds of a sandbox's background commands.
 const (
-	MaxJobs      = 10_000
-	MaxJobOutput = 64 << 20 // of each stream; the rest is dropped, with a line that says so
+	maxJobs      = 10_000
+	maxJobOutput = 64 << 20 // of each stream; the rest is dropped, with a line that says so
 )
 
 // Job is a command in the background. It lasts, with its output, as long as its sandbox.
@@ -47,8 +47,8 @@ func (s *Sandbox) detach(command Command) ([]Job, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.jobs) == MaxJobs {
-		return nil, fmt.Errorf("a sandbox can start %d jobs; create another", MaxJobs)
+	if len(s.jobs) == maxJobs {
+		return nil, fmt.Errorf("a sandbox can start %d jobs; create another", maxJobs)
 	}
 	id := len(s.jobs) + 1
 	stdout, outErr := os.Create(jobFile(s.plan.Scratch, id, 1))
@@ -60,7 +60,7 @@ func (s *Sandbox) detach(command Command) ([]Job, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	j := &job{Job{ID: id, Command: fmt.Sprintf("%.200s", fmt.Sprintf("%q", command.Args))}, stop}
 	s.jobs = append(s.jobs, j)
-	command.Stdout, command.Stderr = &capped{stdout, MaxJobOutput}, &capped{stderr, MaxJobOutput}
+	command.Stdout, command.Stderr = &capped{stdout, maxJobOutput}, &capped{stderr, maxJobOutput}
 	s.serving.Go(func() {
 		defer stop()
 		result, err := s.Exec(ctx, command)
@@ -87,7 +87,7 @@ func (c *capped) Write(p []byte) (int, error) {
 	}
 	_, err := c.Writer.Write(p[:min(len(p), c.room)])
 	if c.room -= len(p); c.room < 0 && err == nil {
-		_, err = fmt.Fprintf(c.Writer, "\n[sbx: what came after %d MiB is dropped]\n", MaxJobOutput>>20)
+		_, err = fmt.Fprintf(c.Writer, "\n[sbx: what came after %d MiB is dropped]\n", maxJobOutput>>20)
 	}
 	return len(p), err
 }

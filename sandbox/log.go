@@ -20,10 +20,10 @@ import (
 	"github.com/sbx/sbx/workspace"
 )
 
-// A run's record is kept for LogRetention, if it is among the latest MaxLogs.
+// A run's record is kept for logRetention, if it is among the latest maxLogs.
 const (
-	LogRetention = 14 * 24 * time.Hour
-	MaxLogs      = 5000
+	logRetention = 14 * 24 * time.Hour
+	maxLogs      = 5000
 )
 
 const (
@@ -64,9 +64,9 @@ func (f Folders) pruneLogs(interval time.Duration) {
 	if info, err := os.Stat(marker); err == nil && time.Since(info.ModTime()) < interval || os.WriteFile(marker, nil, 0o600) != nil {
 		return
 	}
-	oldest := time.Now().UTC().Add(-LogRetention).Format(logTimeFormat)
+	oldest := time.Now().UTC().Add(-logRetention).Format(logTimeFormat)
 	for i, name := range f.listLogs() {
-		if i < MaxLogs && name >= oldest {
+		if i < maxLogs && name >= oldest {
 			continue
 		}
 		if file, err := os.Open(filepath.Join(f.logs(), name)); err == nil {
@@ -105,7 +105,7 @@ func FindLog(hostEnv []string, runID, dir string) (Log, error) {
 	if runID == "" {
 		return Log{}, runtime.Errorf(runtime.ErrNotFound, "no run in %q has a record; name the workspace with -C, or a run by its id", dir)
 	}
-	return Log{}, runtime.Errorf(runtime.ErrNotFound, "the run %.40q has no record; they are kept for %.0f days", runID, LogRetention.Hours()/24)
+	return Log{}, runtime.Errorf(runtime.ErrNotFound, "the run %.40q has no record; they are kept for %.0f days", runID, logRetention.Hours()/24)
 }
 
 // Read calls visit for each record. With follow it goes on until the run has ended.

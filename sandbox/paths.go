@@ -41,8 +41,8 @@ func (p planning) pathRules() (rules []mounts.Rule, harmless []string, _ error) 
 			for _, path := range paths {
 				rules = append(rules, mounts.Rule{Path: path, Access: list.access, Origin: p.policy.origin(list.flag, pattern)})
 			}
-			if len(rules)-builtIn > MaxPaths {
-				return nil, nil, runtime.Errorf(runtime.ErrInvalid, "with %q the policy covers more than %d paths; name folders instead", pattern, MaxPaths)
+			if len(rules)-builtIn > maxPaths {
+				return nil, nil, runtime.Errorf(runtime.ErrInvalid, "with %q the policy covers more than %d paths; name folders instead", pattern, maxPaths)
 			}
 			if list.access == mounts.Write {
 				roots = append(roots, paths...)

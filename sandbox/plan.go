@@ -116,8 +116,8 @@ func (p planning) surveyWorkspace(ctx context.Context, b *blueprint, request mou
 	}); err != nil {
 		return runtime.Errorf(runtime.ErrInvalid, "%w", err)
 	}
-	if found := len(b.survey.EnvFiles); found > MaxPaths {
-		return runtime.Errorf(runtime.ErrInvalid, "the workspace has %d .env files to hide, and the limit is %d; --hide or --show their folders", found, MaxPaths)
+	if found := len(b.survey.EnvFiles); found > maxPaths {
+		return runtime.Errorf(runtime.ErrInvalid, "the workspace has %d .env files to hide, and the limit is %d; --hide or --show their folders", found, maxPaths)
 	}
 	if p.caches {
 		if b.folders, err = b.survey.AddCaches(workspace.CacheRequest{

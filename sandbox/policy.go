@@ -20,9 +20,9 @@ import (
 // Limits that a Policy can ask for.
 const (
 	DefaultPids = 512
-	MinPids     = 32       // the guest's threads count too
-	MinMemory   = 16 << 20 // and so does its memory
-	MinCPUs     = 0.01
+	minPids     = 32       // the guest's threads count too
+	minMemory   = 16 << 20 // and so does its memory
+	minCPUs     = 0.01
 )
 
 // Policy is what a sandbox may do. Its zero value can write the current folder and reach no network.
@@ -154,9 +154,9 @@ func (p Policy) check() (*network.Filter, error) {
 	}
 	require(max(len(p.Secrets), len(p.Forward), len(p.Publish)) <= maxEach, "a policy can have up to %d each of --secret, --forward and --publish", maxEach)
 	require(p.Timeout >= 0, "--timeout %s is negative; give a time such as 90s or 10m", p.Timeout)
-	require(p.Memory == 0 || p.Memory >= MinMemory, "--memory of %d bytes is too little; give at least %dm", p.Memory, MinMemory>>20)
-	require(p.CPUs == 0 || p.CPUs >= MinCPUs && p.CPUs < 1<<16, "--cpus %v is out of range; give a number from %v to the engine's CPU count", p.CPUs, MinCPUs)
-	require(p.Pids == 0 || p.Pids >= MinPids && p.Pids <= 1<<22, "--pids %d is out of range; give a number from %d to %d", p.Pids, MinPids, 1<<22)
+	require(p.Memory == 0 || p.Memory >= minMemory, "--memory of %d bytes is too little; give at least %dm", p.Memory, minMemory>>20)
+	require(p.CPUs == 0 || p.CPUs >= minCPUs && p.CPUs < 1<<16, "--cpus %v is out of range; give a number from %v to the engine's CPU count", p.CPUs, minCPUs)
+	require(p.Pids == 0 || p.Pids >= minPids && p.Pids <= 1<<22, "--pids %d is out of range; give a number from %d to %d", p.Pids, minPids, 1<<22)
 	if p.Image != "" {
 		_, err := reference.ParseAnyReference(p.Image)
 		require(err == nil, "--image %q: %v; write NAME, NAME:TAG or host", p.Image, err)
@@ -176,7 +176,7 @@ func (p Policy) check() (*network.Filter, error) {
 		require(source != "" && target != "" && target != "ro" && target != "rw", "%q is malformed; write SOURCE:TARGET, with no options after it", text)
 	}
 	paths := slices.Concat(p.Write, p.Read, p.Protect, p.Hide, p.Show, p.Mount, p.Copy, p.Private, p.Volume)
-	require(len(paths) <= MaxPaths, "the policy has more than %d paths; name folders instead", MaxPaths)
+	require(len(paths) <= maxPaths, "the policy has more than %d paths; name folders instead", maxPaths)
 	require(!slices.Contains(paths, ""), "a path is empty; for the workspace write .")
 	return filter, errors.Join(errs...)
 }

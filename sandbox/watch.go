@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// WatchInterval is how often a run checks that its masks and protections are in place.
+	// watchInterval is how often a run checks that its masks and protections are in place.
 	// It polls because inotify allows a user only 128 watchers.
-	WatchInterval = 20 * time.Millisecond
+	watchInterval = 20 * time.Millisecond
 	// heartbeatInterval is how often a run touches its scratch folder, for a gc that cannot check its owner.
 	heartbeatInterval = time.Minute
 )
@@ -33,7 +33,7 @@ func (s *Sandbox) watch(paths []string, files *mounts.Facts) {
 	if len(ids) == 0 {
 		return
 	}
-	s.every(WatchInterval, func() {
+	s.every(watchInterval, func() {
 		for path, id := range ids {
 			if info, err := os.Lstat(path); err == nil && mounts.IDOf(info) != id {
 				s.breach(runtime.Errorf(runtime.ErrUnsupported,

@@ -124,7 +124,7 @@ func (r *Runner) scrub(ctx context.Context, layerDirs []string) {
 	defer os.RemoveAll(root)
 	plan := &runtime.Plan{
 		RunID: runtime.NewRunID(), Owner: owner, Scratch: root, Image: importable(images.HostBase(nil)), LinkSocket: true,
-		Limits: runtime.Limits{Pids: MinPids}, Seccomp: runtime.Seccomp(runtime.LoopbackOnly), Guest: runtime.Process{Args: []string{"/nothing"}},
+		Limits: runtime.Limits{Pids: minPids}, Seccomp: runtime.Seccomp(runtime.LoopbackOnly), Guest: runtime.Process{Args: []string{"/nothing"}},
 	}
 	if plan.Image.Host = true; engine.RootFolder {
 		plan.Image.Folder = root

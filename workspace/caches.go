@@ -21,8 +21,8 @@ import (
 // OriginCache marks the mounts of toolchain caches.
 const OriginCache = "toolchain cache"
 
-// ProjectRetention is how long a project's cache layers outlast its last run.
-const ProjectRetention = 30 * 24 * time.Hour
+// projectRetention is how long a project's cache layers outlast its last run.
+const projectRetention = 30 * 24 * time.Hour
 
 // toolchain is a tool that keeps caches.
 type toolchain struct {
@@ -78,13 +78,13 @@ var toolchains = []toolchain{
 
 // Values of CacheRequest.Names beside the toolchains'.
 const (
-	CachesAuto = "auto" // those of the tools that the project or the command uses
+	cachesAuto = "auto" // those of the tools that the project or the command uses
 	CachesNone = "none" // wins over all others
 )
 
 // CacheNames returns every value of CacheRequest.Names.
 func CacheNames() []string {
-	all := []string{CachesAuto, CachesNone}
+	all := []string{cachesAuto, CachesNone}
 	for _, tool := range toolchains {
 		all = append(all, tool.name)
 	}
@@ -119,7 +119,7 @@ func (s *Survey) uses(tool toolchain, command string) bool {
 
 // CacheRequest says which caches a run gets.
 type CacheRequest struct {
-	Names   []string // default: CachesAuto
+	Names   []string // default: cachesAuto
 	Command string
 	Overlay bool // the engine can mount overlays
 	Cold    bool // start empty, and show none of the host's
@@ -131,7 +131,7 @@ type CacheRequest struct {
 
 // AddCaches gives the sandbox the host's caches under a layer of the project's own. It returns the folders to make for them.
 func (s *Survey) AddCaches(request CacheRequest) (folders []string, _ error) {
-	auto := len(request.Names) == 0 || slices.Contains(request.Names, CachesAuto)
+	auto := len(request.Names) == 0 || slices.Contains(request.Names, cachesAuto)
 	for _, tool := range toolchains {
 		wanted := slices.Contains(request.Names, tool.name) || auto && s.uses(tool, request.Command)
 		if !wanted || slices.Contains(request.Names, CachesNone) {
@@ -237,14 +237,14 @@ func SlotDir(project string, number int) string {
 	return filepath.Join(project, fmt.Sprint("caches", number))
 }
 
-// PruneSlots calls remove for each slot under projects that has gone unused for ProjectRetention.
+// PruneSlots calls remove for each slot under projects that has gone unused for projectRetention.
 func PruneSlots(projects string, remove func(dir string) error) {
 	keys, _ := os.ReadDir(projects)
 	for _, key := range keys {
 		entries, _ := os.ReadDir(filepath.Join(projects, key.Name()))
 		for _, entry := range entries {
 			path := filepath.Join(projects, key.Name(), entry.Name())
-			if info, err := entry.Info(); err != nil || entry.Name() == VolumesFolder || time.Since(info.ModTime()) < ProjectRetention {
+			if info, err := entry.Info(); err != nil || entry.Name() == VolumesFolder || time.Since(info.ModTime()) < projectRetention {
 				continue
 			}
 			if lock, err := lockFile(path, os.O_RDONLY, unix.LOCK_NB); err == nil {

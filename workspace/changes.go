@@ -19,8 +19,8 @@ import (
 	"github.com/sbx/sbx/workspace/git"
 )
 
-// FormatVersion is the version of a change set's folder.
-const FormatVersion = 1
+// formatVersion is the version of a change set's folder.
+const formatVersion = 1
 
 // Entries of a change set's folder.
 const (
@@ -126,10 +126,10 @@ func inGitFolder(name string) bool {
 func decode(manifest []byte, contentSize int64) (*Changes, error) {
 	c := new(Changes)
 	err := json.Unmarshal(manifest, c)
-	if c.Version > FormatVersion {
-		return nil, fmt.Errorf("they are in format %d, and this sbx reads only %d; upgrade it", c.Version, FormatVersion)
+	if c.Version > formatVersion {
+		return nil, fmt.Errorf("they are in format %d, and this sbx reads only %d; upgrade it", c.Version, formatVersion)
 	}
-	if err != nil || c.Version != FormatVersion || !filepath.IsAbs(c.Workspace) {
+	if err != nil || c.Version != formatVersion || !filepath.IsAbs(c.Workspace) {
 		return nil, errors.Join(errors.New("their list is damaged"), err)
 	}
 	valid := func(n Node) bool {

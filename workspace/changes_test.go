@@ -101,7 +101,7 @@ func newTrial(t *rapid.T) trial {
 		}
 	}
 	must(t, writeSnapshot(snapshot, root+"/scratch/"+snapshotFile))
-	run := Run{Version: FormatVersion, RunID: "run", Workspace: l.Source, Began: time.Now(), Layer: &l, survey: &Survey{Request: Request{Scratch: root + "/scratch"}}}
+	run := Run{Version: formatVersion, RunID: "run", Workspace: l.Source, Began: time.Now(), Layer: &l, survey: &Survey{Request: Request{Scratch: root + "/scratch"}}}
 	must(t, run.Save())
 	scribble(t, l.Dir)
 

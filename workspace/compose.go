@@ -51,7 +51,7 @@ func (c *Changes) Sheet(dir string) (Sheet, error) {
 
 // Compose makes, in the new folder dir, the changes that lay sheets over a workspace. Later ones win.
 func Compose(dir, workspace string, sheets ...Sheet) (*Changes, error) {
-	c := &Changes{Version: FormatVersion, RunID: "seed", Workspace: workspace, dir: dir, required: map[tree.Name]bool{}}
+	c := &Changes{Version: formatVersion, RunID: "seed", Workspace: workspace, dir: dir, required: map[tree.Name]bool{}}
 	lower, err := tree.Open(workspace)
 	if err != nil {
 		return nil, err

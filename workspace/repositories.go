@@ -14,8 +14,8 @@ import (
 	"github.com/sbx/sbx/workspace/git"
 )
 
-// MaxRepositories bounds how many get a private git folder. The rest are hidden.
-const MaxRepositories = 256
+// maxRepositories bounds how many get a private git folder. The rest are hidden.
+const maxRepositories = 256
 
 // repository is one that git can work with.
 type repository struct {
@@ -71,8 +71,8 @@ func (s *Survey) openRepositories(ctx context.Context, program git.Program, tops
 		if err == nil {
 			r.tracked, err = r.Tracked(ctx, below(top, envFiles, s.restricted(s.Rules, mounts.Hide), s.graftTargets()), sample)
 		}
-		if len(opened) == MaxRepositories {
-			err = fmt.Errorf("there are more than %d repositories", MaxRepositories)
+		if len(opened) == maxRepositories {
+			err = fmt.Errorf("there are more than %d repositories", maxRepositories)
 		}
 		switch store := s.trackedStore(r); {
 		case errors.Is(err, git.ErrNoRepository):

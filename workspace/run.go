@@ -45,7 +45,7 @@ type Run struct {
 
 // Begin makes the layers, which the sandbox's mounts need. The scratch folder must have the layout's entries.
 func (s *Survey) Begin(ctx context.Context, runID string, layout *mounts.Layout) (*Run, error) {
-	r := &Run{Version: FormatVersion, RunID: runID, Workspace: s.Path, Began: time.Now(), Writable: s.writable, survey: s}
+	r := &Run{Version: formatVersion, RunID: runID, Workspace: s.Path, Began: time.Now(), Writable: s.writable, survey: s}
 	for _, l := range layout.Layers {
 		if err := makeLayer(ctx, l); err != nil {
 			return nil, fmt.Errorf("cannot make a layer over %q: %w", l.Source, err)
@@ -153,7 +153,7 @@ func (s Store) Finish(ctx context.Context, scratch string) (Outcome, error) {
 	}
 	var r Run
 	var c *Changes
-	if err = json.NewDecoder(record).Decode(&r); err == nil && r.Version != FormatVersion {
+	if err = json.NewDecoder(record).Decode(&r); err == nil && r.Version != formatVersion {
 		err = errors.New("a later sbx made it")
 	}
 	if err == nil {
@@ -186,7 +186,7 @@ func (s Store) collect(ctx context.Context, r *Run, scratch string) (c *Changes,
 		return c, nil
 	}
 	c = &Changes{
-		Version: FormatVersion, RunID: r.RunID, Workspace: r.Workspace, Began: r.Began, Writable: r.Writable,
+		Version: formatVersion, RunID: r.RunID, Workspace: r.Workspace, Began: r.Began, Writable: r.Writable,
 		store: s, dir: s.changesDir(".draft-" + r.RunID),
 	}
 	draft := c.dir
@@ -237,7 +237,7 @@ func (r *Run) Peek(dir string) (*Changes, error) {
 	if r.Layer == nil {
 		return nil, nil
 	}
-	c := &Changes{Version: FormatVersion, RunID: r.RunID, Workspace: r.Workspace, Began: r.Began, dir: dir}
+	c := &Changes{Version: formatVersion, RunID: r.RunID, Workspace: r.Workspace, Began: r.Began, dir: dir}
 	return c, c.complete(r.Layer, r.survey.Scratch, false)
 }
 

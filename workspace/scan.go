@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// ScanDepth is how many folders below the workspace .env files and repositories are looked for.
-	ScanDepth = 4
+	// scanDepth is how many folders below the workspace .env files and repositories are looked for.
+	scanDepth = 4
 	// settledAge is how old a folder's last change must be for the next one to show in its time, on any filesystem.
 	settledAge = 2 * time.Second
 	// worthRemembering is the number of folders from which reading a saved scan beats listing them.
@@ -46,7 +46,7 @@ type scan map[string]listing
 type scanner struct {
 	skip          func(name string) bool
 	earlier       scan
-	followNewOnes bool // below ScanDepth too
+	followNewOnes bool // below scanDepth too
 
 	root    string
 	helpers errgroup.Group

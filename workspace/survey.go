@@ -16,7 +16,7 @@ import (
 
 // Origins of the rules that a Survey adds.
 const (
-	OriginEnvFile = ".env file"
+	originEnvFile = ".env file"
 	OriginGit     = "git"
 )
 
@@ -124,7 +124,7 @@ func (s *Survey) scan() (tops, envFiles []string, _ error) {
 	for _, root := range s.shown {
 		scanner, depth := &scanner{}, 0
 		if root == s.Path {
-			scanner, depth = s.scanner(loadScan(s.scanFile())), ScanDepth
+			scanner, depth = s.scanner(loadScan(s.scanFile())), scanDepth
 		}
 		if s.isHidden(root) {
 			continue
@@ -197,7 +197,7 @@ func (s *Survey) hideEnvFiles(ctx context.Context, files []string, repositories 
 		if public[file] || slices.ContainsFunc(s.Show, func(shown string) bool { return mounts.Within(file, shown) }) {
 			continue
 		}
-		s.add(file, mounts.Hide, OriginEnvFile)
+		s.add(file, mounts.Hide, originEnvFile)
 		if name, inside := mounts.Relative(file, s.Path); inside {
 			file = name
 		}
@@ -224,7 +224,7 @@ func (s *Survey) Remember() {
 // NewRepositories reports those that have appeared in a workspace that the command wrote to directly.
 func (s *Survey) NewRepositories() []string {
 	scanner := s.scanner(s.found)
-	if scanner.followNewOnes = true; s.layered || scanner.scan(s.Path, ScanDepth) != nil {
+	if scanner.followNewOnes = true; s.layered || scanner.scan(s.Path, scanDepth) != nil {
 		return nil
 	}
 	known := s.found.repositories()

@@ -84,8 +84,7 @@ func startSupervisor(args []string) (status int, _ error) {
 }
 
 func (a *app) supervise(ctx context.Context, loaded config.Config, options sandbox.Options, detached bool) (err error) {
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := untilSignal(ctx)
 	defer stop()
 	chooseErr := a.settings.Choose(ctx, loaded.Backend, loaded.Policy, func(backend backends.Backend) {
 		var box *sandbox.Sandbox

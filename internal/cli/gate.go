@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -77,8 +75,7 @@ func (a *app) runGates(ctx context.Context, runner gates.Runner, sources config.
 		return 0, fmt.Errorf("the gate %s has from_base, and there is no base commit; name it with --policy-ref", chosen[i].Name)
 	}
 
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := untilSignal(ctx)
 	defer stop()
 	display := newDisplay(chosen)
 	var report gates.Report

@@ -6,11 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -73,17 +70,6 @@ func (a *app) run(ctx context.Context, sources config.Sources, args []string) (r
 		result = sandbox.Failure(err)
 	}
 	return result, loaded.Policy
-}
-
-// catchSignals takes over the signals that are meant for the command, for the rest of sbx's life.
-func catchSignals() <-chan os.Signal {
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that a closed stdout is an error, not sudden death
-	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-	return signals
 }
 
 // report says whatever keeps a run from being clean.

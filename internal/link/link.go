@@ -20,8 +20,8 @@ import (
 // Version changes with every change to the protocol. Both ends must have the same.
 const Version = 1
 
-// SilenceLimit is how long a remote link may stay silent before both ends give it up.
-const SilenceLimit = time.Minute
+// silenceLimit is how long a remote link may stay silent before both ends give it up.
+const silenceLimit = time.Minute
 
 // Size limits of one message. The host's carry a command line; the guest's are untrusted.
 const (
@@ -36,7 +36,7 @@ const Window = 256 << 10
 // Session is one end of a link.
 type Session = yamux.Session
 
-// Host starts the host's end on conn. A remote link ends after SilenceLimit; a
+// Host starts the host's end on conn. A remote link ends after silenceLimit; a
 // local one only when it closes, so a suspended sbx keeps its sandbox.
 func Host(conn io.ReadWriteCloser, remote bool) (*Session, error) {
 	return yamux.Client(conn, config(remote))
@@ -52,12 +52,12 @@ func config(remote bool) *yamux.Config {
 		AcceptBacklog:          64,
 		MaxStreamWindowSize:    Window,
 		EnableKeepAlive:        remote,
-		KeepAliveInterval:      SilenceLimit / 4,
+		KeepAliveInterval:      silenceLimit / 4,
 		ConnectionWriteTimeout: math.MaxInt64,
 		LogOutput:              io.Discard,
 	}
 	if remote {
-		c.ConnectionWriteTimeout = SilenceLimit - c.KeepAliveInterval
+		c.ConnectionWriteTimeout = silenceLimit - c.KeepAliveInterval
 	}
 	return c
 }

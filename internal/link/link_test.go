@@ -48,7 +48,7 @@ func TestOnlyARemoteLinkEndsInSilence(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer session.Close()
-			time.Sleep(SilenceLimit + time.Second)
+			time.Sleep(silenceLimit + time.Second)
 			if session.IsClosed() != remote {
 				t.Errorf("remote=%t: closed=%t", remote, session.IsClosed())
 			}

@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// MaxOutput bounds each text in an answer. Of more, the start and the end are kept.
-const MaxOutput = 32 << 10
+// maxOutput bounds each text in an answer. Of more, the start and the end are kept.
+const maxOutput = 32 << 10
 
 // buffer holds what has been written and not yet taken.
 type buffer struct {
@@ -19,15 +19,15 @@ type buffer struct {
 func (b *buffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	n := min(len(p), MaxOutput/2-len(b.head))
-	if b.head, b.tail = append(b.head, p[:n]...), append(b.tail, p[n:]...); len(b.tail) > MaxOutput {
+	n := min(len(p), maxOutput/2-len(b.head))
+	if b.head, b.tail = append(b.head, p[:n]...), append(b.tail, p[n:]...); len(b.tail) > maxOutput {
 		b.trim()
 	}
 	return len(p), nil
 }
 
 func (b *buffer) trim() {
-	extra := max(len(b.tail)-MaxOutput/2, 0)
+	extra := max(len(b.tail)-maxOutput/2, 0)
 	b.tail, b.dropped = b.tail[:copy(b.tail, b.tail[extra:])], b.dropped+int64(extra)
 }
 

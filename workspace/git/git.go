@@ -35,8 +35,8 @@ type Program struct {
 	environ []string
 }
 
-// ErrNoProgram means that the host has no git.
-var ErrNoProgram = errors.New("git is not on PATH; install it")
+// errNoProgram means that the host has no git.
+var errNoProgram = errors.New("git is not on PATH; install it")
 
 // Find searches environ's PATH and the usual place, passing over the folders where a command could have put a git of its own.
 func Find(environ, writable []string) Program {
@@ -58,7 +58,7 @@ func (p Program) getenv(name string) (value string) {
 func (p Program) Command(ctx context.Context, dir string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, p.path, args...)
 	if p.path == "" {
-		cmd.Err = ErrNoProgram
+		cmd.Err = errNoProgram
 	}
 	cmd.Dir = dir
 	cmd.Env = slices.DeleteFunc(slices.Clone(p.environ), func(variable string) bool {
