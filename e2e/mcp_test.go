@@ -116,6 +116,21 @@ func TestMCP(t *testing.T) {
 				w.Must(c.Close())
 			}
 		},
+		"a long call shows progress": func(w *world) {
+			ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
+			defer cancel()
+			client := sdk.NewClient(&sdk.Implementation{Name: "test"}, &sdk.ClientOptions{
+				ProgressNotificationHandler: func(context.Context, *sdk.ProgressNotificationClientRequest) { w.Write("heard", "") },
+			})
+			session, err := client.Connect(ctx, &sdk.CommandTransport{Command: w.Command("mcp")}, nil)
+			w.Must(err)
+			defer session.Close()
+			params := &sdk.CallToolParams{Name: "run", Arguments: object{"command": "until test -e heard; do sleep 0.2; done"}}
+			params.SetProgressToken(1)
+			result, err := session.CallTool(ctx, params)
+			w.Must(err)
+			w.Contains(encode(result.StructuredContent), `"exit_code":0`)
+		},
 		"an oracle stays unread": func(w *world) {
 			w.Write("../oracle/answer", "hush")
 			w.Write("../policy.toml", "[gates.verify]\nrun = 'grep hush /oracle/answer && exit 7'\noracle = ['../oracle:/oracle']")

@@ -40,6 +40,7 @@ func (s *Server) Serve(ctx context.Context, transport sdk.Transport) (sandbox.Re
 	server := sdk.NewServer(&sdk.Implementation{Name: "sbx", Version: s.Version}, &sdk.ServerOptions{
 		Instructions: "Run shell commands with the run tool. They share one sandbox, which can write " + s.Config.Policy.Workspace + " and reach only allowed hosts.",
 	})
+	server.AddReceivingMiddleware(withProgress)
 	readOnly := &sdk.ToolAnnotations{ReadOnlyHint: true}
 	run := &sdk.Tool{Name: "run", Description: "Run a shell command in the sandbox. Files last between commands; processes that a command leaves behind do not, so start a server with background."}
 	if s.Broker == nil {

@@ -58,6 +58,10 @@ func TestVerdict(t *testing.T) {
 		state := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: reason, ExitCode: code}}
 		return corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: name, State: state}}}
 	}
+	waiting := func(reason, message string) corev1.PodStatus {
+		state := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: message}}
+		return corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: worker, State: state}}}
+	}
 	marked := corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "PreemptionByScheduler"}}}
 	for _, c := range []struct {
 		status corev1.PodStatus
@@ -66,6 +70,10 @@ func TestVerdict(t *testing.T) {
 	}{
 		{terminated(loader, "Completed", 0), false, "alive"},
 		{marked, false, "alive"}, // an eviction can be called off
+		{waiting("ErrImagePull", "pull QPS exceeded"), false, "alive"},
+		{waiting("ImagePullBackOff", `Back-off pulling image "a"`), false, "alive"},
+		{waiting("ImagePullBackOff", `Back-off pulling image "a": ErrImagePull: not found`), false, "ended"},
+		{waiting("ErrImagePull", "not found"), false, "ended"},
 		{marked, true, "disrupted"},
 		{failed("Evicted", "The node was low on resource: memory. Threshold quantity: 100Mi, available: 9Mi. "), false, "disrupted"},
 		{failed("OutOfcpu", "Pod was rejected"), false, "disrupted"},

@@ -65,6 +65,8 @@ func verdict(pod *corev1.Pod, gone bool) error {
 			e := runtime.Ending{OOM: end.Reason == "OOMKilled" && status.Name == worker, Disrupted: strings.Contains(end.Reason, "Unknown")}
 			return ended(e, "has ended with status %d (%s) %.500s", end.ExitCode, end.Reason, strings.TrimSpace(end.Message))
 		case waiting == nil:
+		// A kubelet fails the pulls that are past its own rate, and tries them again. A back-off need not say what it follows.
+		case strings.Contains(waiting.Message, "QPS exceeded"), waiting.Reason == "ImagePullBackOff" && !strings.Contains(waiting.Message, "ErrImagePull"):
 		case strings.Contains(waiting.Reason, "Image") && status.Name == worker:
 			return runtime.Errorf(runtime.ErrNotFound, "the node cannot get the image %s; check its name, and the namespace's imagePullSecrets: %s", status.Image, printable(waiting.Message))
 		case strings.Contains(waiting.Reason, "Image"):

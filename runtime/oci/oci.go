@@ -17,7 +17,7 @@ const cpuPeriod = 100_000
 // so no default of an engine's can loosen it.
 func Spec(plan *runtime.Plan) *specs.Spec {
 	spec := &specs.Spec{
-		Version:  "1.0.2", // all that is used here; older engines refuse a newer number
+		Version:  "1.0.2", // older engines refuse a newer number, though they know errnoRet, the one later field
 		Hostname: runtime.Hostname,
 		Root:     &specs.Root{Path: cmp.Or(plan.Image.Folder, "rootfs"), Readonly: true},
 		Process: &specs.Process{
