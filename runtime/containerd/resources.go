@@ -2,6 +2,8 @@ package containerd
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
@@ -11,6 +13,7 @@ import (
 	"github.com/containerd/errdefs/pkg/errgrpc"
 
 	"github.com/sbx/sbx/runtime"
+	"github.com/sbx/sbx/runtime/oci"
 )
 
 const sigKill = 9
@@ -71,6 +74,12 @@ func (b *Backend) Remove(ctx context.Context, resource runtime.Resource) error {
 	for _, step := range steps {
 		if err := step(); err != nil && !errdefs.IsNotFound(err) {
 			return b.failed("remove the "+string(resource.Kind)+" "+resource.Name, err)
+		}
+	}
+	if !resource.Leaving { // containerd 2 can kill runc half-way through a start, which leaves an empty cgroup
+		perController, _ := filepath.Glob("/sys/fs/cgroup/*" + oci.Cgroup(resource.RunID))
+		for _, dir := range append(perController, "/sys/fs/cgroup"+oci.Cgroup(resource.RunID)) {
+			_ = os.Remove(dir) // which takes root
 		}
 	}
 	return nil

@@ -29,6 +29,8 @@ type Backend struct {
 	endpoint endpoint
 	client   *client.Client
 
+	importing sync.Mutex
+
 	mu     sync.Mutex
 	daemon *daemon // set by the first probe that succeeds
 }

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -81,6 +82,8 @@ func (b *Backend) createVolume(ctx context.Context, name string, labels, options
 	return created.Mountpoint, nil
 }
 
+const importAttempts = 5
+
 func (b *Backend) create(ctx context.Context, s spec) error {
 	create := func() (container.CreateResponse, error) {
 		if err := ctx.Err(); err != nil {
@@ -91,8 +94,13 @@ func (b *Backend) create(ctx context.Context, s spec) error {
 		return b.client.ContainerCreate(ctx, s.Config, s.HostConfig, nil, nil, s.resource.Name)
 	}
 	created, err := create()
-	if errdefs.IsNotFound(err) && s.image.Archive != nil {
-		if err = b.importImage(ctx, s.image.Archive); err == nil {
+	// With containerd's image store, an import fails beside another of the same name, or takes its result away for a moment.
+	for attempt := 1; errdefs.IsNotFound(err) && s.image.Archive != nil && attempt <= importAttempts; attempt++ {
+		b.importing.Lock()
+		if _, err = b.inspectImage(ctx, s.image.ID); errdefs.IsNotFound(err) {
+			err = b.importImage(ctx, s.image.Archive)
+		}
+		if b.importing.Unlock(); err == nil || attempt < importAttempts && ctx.Err() == nil && !errors.Is(err, context.DeadlineExceeded) {
 			created, err = create()
 		}
 	}

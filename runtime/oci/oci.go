@@ -13,6 +13,9 @@ import (
 // cpuPeriod is the kernel's default, in microseconds.
 const cpuPeriod = 100_000
 
+// Cgroup is where a runtime puts a run, in each hierarchy.
+func Cgroup(runID string) string { return "/sbx/" + runID }
+
 // Spec translates a plan whose network is loopback only. It starts from nothing,
 // so no default of an engine's can loosen it.
 func Spec(plan *runtime.Plan) *specs.Spec {
@@ -30,7 +33,7 @@ func Spec(plan *runtime.Plan) *specs.Spec {
 		},
 		Mounts: kernelMounts(),
 		Linux: &specs.Linux{
-			CgroupsPath: "/sbx/" + plan.RunID,
+			CgroupsPath: Cgroup(plan.RunID),
 			Resources:   resources(plan.Limits),
 			Seccomp:     plan.Seccomp,
 			Sysctl:      runtime.Sysctls(),
