@@ -86,7 +86,7 @@ func blameMount(err error, plan *runtime.Plan) error {
 		return &runtime.UnseenError{Path: plan.Image.Folder}
 	}
 	for _, m := range plan.Mounts {
-		if m.Source != "" && strings.Contains(err.Error(), "stat "+m.Source+": no such file") {
+		if m.Source != "" && strings.Contains(err.Error(), " "+m.Source+": no such file") {
 			return &runtime.UnseenError{Path: m.Source}
 		}
 	}
