@@ -32,8 +32,8 @@ func BenchmarkScale(b *testing.B) {
 	t := newTrack(b)
 	usual, large := t.project(1), t.project(10)
 	for i := range usual {
-		usual[i].name, large[i].name = "usual", usual[i].name+", 10x"
-		t.compare(t.race(3, large[i], usual[i]), large[i], usual[i], 0)
+		large[i].name = "ten times that"
+		t.compare(t.race(3, usual[i], large[i]), usual[i], large[i], 0)
 	}
 }
 
