@@ -77,7 +77,7 @@ func BenchmarkWarmCaches(b *testing.B) {
 	caches := strings.Fields(string(goEnv))
 	t := newTrack(b, append(bed.Docker(b).Env(), "GOMODCACHE="+caches[0], "GOCACHE="+caches[1], "GOFLAGS=-buildvcs=false", "GOTOOLCHAIN=local")...)
 	source, _ := filepath.Abs("..")
-	t.sh(`mkdir go; git -C "$1" ls-files -z | tar -C "$1" --null -cT - | tar -xC go; cp -a "$1/.tools/npm-project" npm`, source)
+	t.sh(`mkdir go; git -C "$1" ls-files -z | tar -C "$1" --null -cT - | tar -xC go --exclude sbx.toml; cp -a "$1/.tools/npm-project" npm`, source)
 	for _, job := range [][3]string{
 		{"go build after an edit", "go", `echo "var _ = 1$(date +%N)" >>sandbox/undo.go; go build -o /dev/null ./cmd/sbx`},
 		{"npm test", "npm", "npm test"},
