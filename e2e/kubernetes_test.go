@@ -195,6 +195,12 @@ var clusterStories = map[string]func(*world, *testbed.Cluster){
 		wire.mend(w)
 		w.GC()
 	},
+	"changes are lost once the Pod has ended": func(w *world, c *testbed.Cluster) {
+		w.Setenv("SBX_KUBE_PATIENCE", "3s")
+		id := w.Crash()
+		c.Kubectl("wait", "pod/sbx-"+id, "--for", "jsonpath={.status.phase}=Succeeded", "--timeout", "1m")
+		w.Contains(w.Host("sbx gc 2>&1"), "are lost", "removed pod")
+	},
 	"an evicted gate is tried three times": func(w *world, c *testbed.Cluster) {
 		again := func(pod, _ string) { evict(w, c, pod) }
 		status, report := disturbed(w, c, again, letPass(w))

@@ -34,10 +34,18 @@ type Builder interface {
 	Build(ctx context.Context, recipe images.Recipe, again bool, progress io.Writer) (string, error)
 }
 
-// Keeper is a Backend whose uploads outlast their sandbox, until they are removed.
+// Keeper is a Backend whose uploads outlast their sbx, at least for a while.
 type Keeper interface {
-	// Download ends a run's sandbox, and gives read a tar archive of one folder of its upload. It fails with ErrNotFound if that is gone.
-	Download(ctx context.Context, runID, name string, read func(io.Reader) error) error
+	// Download ends a run's commands, and gives read a tar archive of a folder as it is now, perhaps more than once.
+	// It fails with ErrNotFound if that is gone.
+	Download(ctx context.Context, folder Uploaded, read func(io.Reader) error) error
+}
+
+// Uploaded is one of the folders that a Plan's Upload has sent.
+type Uploaded struct {
+	RunID, Scratch string
+	Name, Target   string   // in the upload, and in the sandbox
+	Skip           []string // where the sandbox sees other mounts in it
 }
 
 // Engine describes the engine behind a Backend.

@@ -26,20 +26,23 @@ const (
 	// awayFile, in a scratch folder, says that the run's work is still in its engine.
 	awayFile    = "away"
 	awayVersion = 1
-	// awayLimit is how long such a folder waits for a gc that finds the run in its own engine.
+	// awayLimit is how long such a folder waits for a gc that finds the run in its own engine, unless the engine gives up sooner.
 	awayLimit = 7 * 24 * time.Hour
 )
 
 // away is that file's content.
 type away struct {
 	Version int
-	Folders []awayFolder
+	Limit   time.Duration
+	Folders map[string]runtime.Uploaded // by their copies' names in the scratch folder
 }
 
-type awayFolder struct {
-	Name string   // in the upload
-	Copy string   // in the scratch folder
-	Skip []string // where the sandbox saw other mounts
+func readAway(scratch string) (note away, _ error) {
+	encoded, err := os.ReadFile(filepath.Join(scratch, awayFile))
+	if err == nil && (gob.NewDecoder(bytes.NewReader(encoded)).Decode(&note) != nil || note.Version != awayVersion) {
+		return away{Limit: awayLimit}, errors.New("a later sbx made it")
+	}
+	return note, err
 }
 
 func isAway(scratch string) bool {
@@ -49,15 +52,18 @@ func isAway(scratch string) bool {
 
 // noteAway lets any later sbx bring an upload's changes back, if the engine keeps them.
 func (s *Sandbox) noteAway() error {
-	b, note := s.plan, away{Version: awayVersion}
+	b, note := s.plan, away{awayVersion, awayLimit, map[string]runtime.Uploaded{}}
 	_, keeps := s.runner.Backend.(runtime.Keeper)
 	if work, _ := workspace.Holds(b.Scratch); !b.upload || !keeps || !work {
 		return nil
 	}
+	if patience := s.planning.engine.Patience; patience > 0 {
+		note.Limit = patience + heartbeatInterval
+	}
 	for _, i := range b.returning() {
 		// An agent's home is left out, as other runs may have changed it since.
 		if name, ours := mounts.Relative(b.Mounts[i].Source, b.Scratch); ours {
-			note.Folders = append(note.Folders, awayFolder{b.uploadedAs(i), name, b.covered(i)})
+			note.Folders[name] = runtime.Uploaded{RunID: b.RunID, Scratch: b.Scratch, Name: b.uploadedAs(i), Target: b.Mounts[i].Target, Skip: b.covered(i)}
 		}
 	}
 	var encoded bytes.Buffer
@@ -72,7 +78,11 @@ func withoutAway(resources []runtime.Resource) []runtime.Resource {
 		here[resource.RunID] = here[resource.RunID] || resource.Kind != runtime.KindScratch
 	}
 	return slices.DeleteFunc(resources, func(r runtime.Resource) bool {
-		return !here[r.RunID] && time.Since(r.Active) < awayLimit && isAway(r.Name)
+		if here[r.RunID] {
+			return false
+		}
+		note, _ := readAway(r.Name)
+		return note.Limit > 0 && time.Since(r.Active) < note.Limit
 	})
 }
 
@@ -103,16 +113,17 @@ func (r *Runner) download(ctx context.Context, scratch runtime.Resource) error {
 		return err
 	}
 	defer file.Close()
-	var note away
 	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil || !isAway(scratch.Name) { // another gc had the lock
 		return err
-	} else if gob.NewDecoder(file).Decode(&note) != nil || note.Version != awayVersion {
-		return errors.New("a later sbx made it")
+	}
+	note, err := readAway(scratch.Name)
+	if err != nil {
+		return err
 	}
 	keeper, keeps := r.Backend.(runtime.Keeper)
-	for _, folder := range note.Folders {
+	for name, folder := range note.Folders {
 		if err = runtime.ErrNotFound; keeps {
-			err = keeper.Download(ctx, scratch.RunID, folder.Name, func(archive io.Reader) error { return folder.mirror(scratch.Name, archive) })
+			err = keeper.Download(ctx, folder, func(archive io.Reader) error { return mirror(filepath.Join(scratch.Name, name), archive, folder.Skip) })
 		}
 		if errors.Is(err, runtime.ErrNotFound) {
 			r.say(fmt.Sprintf("the changes of the interrupted run %s are lost, since the engine no longer has its files", scratch.RunID))
@@ -125,33 +136,30 @@ func (r *Runner) download(ctx context.Context, scratch runtime.Resource) error {
 	return os.Remove(file.Name())
 }
 
-func (f awayFolder) mirror(scratch string, archive io.Reader) error {
-	dir, err := tree.Open(filepath.Join(scratch, f.Copy))
+func mirror(path string, archive io.Reader, skip []string) error {
+	dir, err := tree.Open(path)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
 	dir.Pry = true
-	return dir.Mirror(archive, workspace.MaxChangeSize, tree.NewSet(f.Skip...))
+	return dir.Mirror(archive, workspace.MaxChangeSize, tree.NewSet(skip...))
 }
 
-// bringBack fetches an upload's changes at the end. If that fails, it leaves them to salvage where it can.
+// bringBack fetches an upload's changes at the end. If that fails, it leaves them to salvage where the engine still has them.
 func (s *Sandbox) bringBack() (err error) {
 	if !s.plan.upload || s.planning.options.Step != nil {
 		return nil
 	} else if s.ran {
 		err = s.fetch(s.plan)
 	}
-	switch {
-	case err == nil:
-		_ = os.Remove(filepath.Join(s.plan.Scratch, awayFile))
-		return nil
-	case !isAway(s.plan.Scratch):
+	if err != nil && isAway(s.plan.Scratch) && !s.planning.engine.Cluster { // whose guest ends with its link
+		s.unquiet = true
+		return runtime.Errorf(runtime.ErrUnavailable, "the sandbox did not hand its changes over (%w); `sbx diff` shows those that the engine still had", err)
+	} else if err != nil {
 		workspace.Abandon(s.plan.Scratch)
-		return runtime.Errorf(runtime.ErrUnavailable, "the command's changes could not be brought back: %w", err)
+		err = runtime.Errorf(runtime.ErrUnavailable, "the command's changes could not be brought back: %w", err)
 	}
-	if s.unquiet, s.stranded = true, true; s.plan.home != "" {
-		return runtime.Errorf(runtime.ErrUnavailable, "the command's home could not be brought back: %w", err)
-	}
-	return nil
+	_ = os.Remove(filepath.Join(s.plan.Scratch, awayFile))
+	return err
 }

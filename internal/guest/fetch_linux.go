@@ -1,10 +1,16 @@
 package guest
 
 import (
+	"compress/gzip"
+	"io/fs"
+	"path"
+
 	"archive/tar"
 	"bufio"
 	"io"
 	"maps"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/internal/tree"
@@ -50,4 +56,26 @@ func (t tracked) send(w io.Writer) error {
 	clear(t.before)
 	maps.Copy(t.before, after) // for the next time
 	return buffered.Flush()
+}
+
+// rescue ends every command and writes a whole folder. A failure shows as an archive that is cut short.
+func rescue(folder link.Tracked, w io.Writer) {
+	_ = unix.Kill(-1, unix.SIGKILL)
+	dir, err := tree.Open(folder.Target)
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	dir.Pry = true
+	buffered, skip := bufio.NewWriterSize(w, link.Window/2), tree.NewSet(folder.Skip...)
+	packed, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
+	archive := tar.NewWriter(packed)
+	if dir.Walk(".", func(name string, info tree.Info) error {
+		if skip.Covers(name) {
+			return fs.SkipDir
+		}
+		return dir.Pack(archive, path.Join(packedName, name), name, info)
+	}) == nil {
+		_, _, _ = archive.Close(), packed.Close(), buffered.Flush()
+	}
 }

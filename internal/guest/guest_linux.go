@@ -73,7 +73,7 @@ func connect(options Options) (io.ReadWriteCloser, *link.Handover, error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		return link.Await(listener, options.Digest, options.Patience), nil, nil
+		return link.Await(listener, options.Digest, options.Patience, rescue), nil, nil
 	} else if options.Socket == "" {
 		return link.Pipe{Reader: os.Stdin, WriteCloser: os.Stdout}, nil, nil
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	mathrand "math/rand/v2"
 	"net"
+	"slices"
 	"time"
 )
 
@@ -41,6 +42,21 @@ func NewKey() (k Key) {
 
 // Digest is what a guest knows a key by.
 func (k Key) Digest() string { return fmt.Sprintf("%x", sha256.Sum256(k[:])) }
+
+// reversed is what a rescuer presents.
+func (k Key) reversed() Key {
+	slices.Reverse(k[:])
+	return k
+}
+
+// Rescue asks a guest that has greeted, and whose host has died, to end its commands and send a whole folder as a gzipped tar archive.
+func Rescue(conn io.Writer, key Key, folder Tracked) error {
+	key = key.reversed()
+	if _, err := conn.Write(key[:]); err != nil {
+		return err
+	}
+	return Send(conn, folder)
+}
 
 // Dial returns the host's end of a link at once, and connects whenever it has no connection. It ends with ctx, with its cause.
 // connect must have read the Greeting.
@@ -81,7 +97,8 @@ func Dial(ctx context.Context, key Key, patience time.Duration, connect func(con
 }
 
 // Await returns the guest's end of a link at once. A connection from l that presents the key takes it over. It closes l when it ends.
-func Await(l net.Listener, digest string, patience time.Duration) *Resumable {
+// rescue answers a call of Rescue, and the link's patience does not run out meanwhile.
+func Await(l net.Listener, digest string, patience time.Duration, rescue func(Tracked, io.Writer)) *Resumable {
 	r := newResumable(patience)
 	go func() {
 		<-r.done
@@ -103,11 +120,27 @@ func Await(l net.Listener, digest string, patience time.Duration) *Resumable {
 				_ = conn.SetDeadline(time.Now().Add(knockTimeout))
 				_, _ = io.WriteString(conn, Greeting) // or reading fails too
 				_, err := io.ReadFull(conn, key[:])
-				if <-knocking; err == nil && key.Digest() == digest && conn.SetDeadline(time.Time{}) == nil {
+				switch <-knocking; {
+				case err != nil || conn.SetDeadline(time.Time{}) != nil:
+				case key.Digest() == digest:
 					_ = r.carry(conn) // the host comes again
+				case key.reversed().Digest() == digest:
+					if folder, err := Receive[Tracked](conn, MaxHostMessage); err == nil {
+						rescue(folder, io.MultiWriter(conn, signOfLife{r}))
+					}
 				}
 			}()
 		}
 	}()
 	return r
+}
+
+// signOfLife counts each write as word from the other end.
+type signOfLife struct{ *Resumable }
+
+func (s signOfLife) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard = time.Now()
+	return len(p), nil
 }

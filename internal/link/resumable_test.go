@@ -64,7 +64,7 @@ func (b *brittle) Write(p []byte) (int, error) {
 
 func TestResumableLosesNothing(t *testing.T) {
 	w, key, random, breaks := newWires(), NewKey(), rand.New(rand.NewPCG(1, 2)), atomic.Int32{}
-	guest := Await(w, key.Digest(), time.Minute)
+	guest := Await(w, key.Digest(), time.Minute, nil)
 	host := Dial(t.Context(), key, time.Minute, func(ctx context.Context) (io.ReadWriteCloser, error) {
 		conn, err := w.connect(ctx)
 		breaks.Add(1)
@@ -100,7 +100,7 @@ func (d deaf) Write(p []byte) (int, error) {
 func TestResumablePatience(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, key, cut := newWires(), NewKey(), new(atomic.Bool)
-		guest := Await(w, key.Digest(), 5*time.Minute)
+		guest := Await(w, key.Digest(), 5*time.Minute, nil)
 		stranger := Dial(t.Context(), NewKey(), time.Minute, w.connect)
 		host := Dial(t.Context(), key, 5*time.Minute, func(ctx context.Context) (io.ReadWriteCloser, error) {
 			conn, err := w.connect(ctx)
@@ -127,7 +127,7 @@ func TestResumablePatience(t *testing.T) {
 
 func TestResumableCloseDeliversTheRest(t *testing.T) {
 	w, key := newWires(), NewKey()
-	guest, host := Await(w, key.Digest(), time.Minute), Dial(t.Context(), key, time.Minute, w.connect)
+	guest, host := Await(w, key.Digest(), time.Minute, nil), Dial(t.Context(), key, time.Minute, w.connect)
 	_, _ = host.Write([]byte("last"))
 	host.Close()
 	if got, err := io.ReadAll(guest); string(got) != "last" || err != nil {

@@ -57,13 +57,13 @@ func (b *Backend) upload(ctx context.Context, plan *runtime.Plan, found *daemon,
 }
 
 // Download implements runtime.Keeper.
-func (b *Backend) Download(ctx context.Context, runID, name string, read func(io.Reader) error) error {
-	plan := runtime.Plan{RunID: runID}
+func (b *Backend) Download(ctx context.Context, folder runtime.Uploaded, read func(io.Reader) error) error {
+	plan := runtime.Plan{RunID: folder.RunID}
 	if err := b.Remove(ctx, plan.Resource(runtime.KindContainer, "")); err != nil {
 		return err
 	}
 	ctx, watchdog := runtime.Watch(ctx, b.config.Timeout)
-	archive, _, err := b.client.CopyFromContainer(ctx, plan.Resource(runtime.KindContainer, uploadRole).Name, path.Join(uploadTarget, name))
+	archive, _, err := b.client.CopyFromContainer(ctx, plan.Resource(runtime.KindContainer, uploadRole).Name, path.Join(uploadTarget, folder.Name))
 	if err == nil {
 		defer archive.Close()
 		err = read(io.TeeReader(archive, watchdog))

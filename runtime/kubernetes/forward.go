@@ -50,6 +50,19 @@ func (b *Backend) forward(ctx context.Context, pod string) (*forwarder, error) {
 	return &forwarder{socket: socket, streams: streams}, nil
 }
 
+// dial returns a connection to a guest that has greeted.
+func (b *Backend) dial(ctx context.Context, pod string, port uint16) (io.ReadWriteCloser, error) {
+	f, err := b.forward(ctx, pod)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := f.open(ctx, port)
+	if err != nil {
+		f.Close()
+	}
+	return conn, err
+}
+
 // closedPort is a node's word that nothing listens. The forwarder can be used again after it.
 type closedPort string
 

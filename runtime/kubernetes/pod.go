@@ -113,7 +113,7 @@ func (p *pod) connect(container string, port uint16) (*link.Resumable, error) {
 	reached, began := false, time.Now()
 	l := link.Dial(p.life, p.key, p.Patience, func(ctx context.Context) (conn io.ReadWriteCloser, err error) {
 		if conn, early = early, nil; conn == nil {
-			conn, err = p.dial(ctx, port)
+			conn, err = p.backend.dial(ctx, p.name, port)
 		}
 		if reached = reached || err == nil; apierrors.IsForbidden(err) {
 			p.end(p.backend.failed("reach the Pod "+p.name, err))
@@ -133,18 +133,6 @@ func (p *pod) checkSilence(l *link.Resumable) {
 	if errors.Is(l.Err(), link.ErrSilent) {
 		p.end(ending{runtime.Ending{Disrupted: true, Detail: printable(fmt.Sprintf("the Pod %s on the node %s is out of reach: %v", p.name, p.latest.Load().Spec.NodeName, l.Err()))}})
 	}
-}
-
-func (p *pod) dial(ctx context.Context, port uint16) (io.ReadWriteCloser, error) {
-	f, err := p.backend.forward(ctx, p.name)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := f.open(ctx, port)
-	if err != nil {
-		f.Close()
-	}
-	return conn, err
 }
 
 // knock returns a connection if the guest answers before its Pod's status says that it would. A Pod that is fresh has no network yet.

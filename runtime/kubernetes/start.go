@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -33,6 +35,9 @@ func (b *Backend) Start(ctx context.Context, plan *runtime.Plan) (instance runti
 		return instance, runtime.Errorf(runtime.ErrUnsupported, "a cluster cannot mount this machine's files")
 	}
 	r := &run{backend: b, key: link.NewKey()}
+	if err := os.WriteFile(filepath.Join(plan.Scratch, keyFile), r.key[:], 0o600); err != nil {
+		return instance, runtime.Errorf(runtime.ErrUnavailable, "cannot write to the scratch folder: %w; free some space", err)
+	}
 	r.specs = specs{plan, b.config, r.key.Digest()}
 	r.life, r.end = context.WithCancelCause(context.Background())
 	created, err := r.admit(ctx)

@@ -54,11 +54,6 @@ func (w *World) deathLimit() time.Duration {
 	return time.Second
 }
 
-// saved is what a crash must leave of a command's work. On a cluster that had not come back yet.
-func (w *World) saved(work, none string) string {
-	return map[bool]string{false: work, true: none}[w.Features.Cluster]
-}
-
 // atRandomMoments sends a signal to runs at moments spread over a whole run, on every transport.
 func (w *World) atRandomMoments(signal syscall.Signal, rounds int, check func(Outcome)) {
 	limit := w.deathLimit()

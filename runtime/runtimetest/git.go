@@ -67,6 +67,9 @@ func commitsOutliveACrash(w *World) {
 	w.Must(r.Process.Kill())
 	r.Await()
 	w.GC()
-	w.Equal("the repository", w.Host("git log -1 --format=%s; git status --porcelain"), w.saved("saved", "first"))
+	if w.Features.Cluster { // where the files come back with them, and so wait too
+		w.Host("sbx apply")
+	}
+	w.Equal("the repository", w.Host("git log -1 --format=%s; git status --porcelain"), "saved")
 	w.Sound()
 }

@@ -109,5 +109,5 @@ func changesOutliveACrash(w *World) {
 	w.Must(r.Process.Kill())
 	r.Await()
 	w.GC()
-	w.Equal("before and after apply", w.Host("ls; sbx apply 2>/dev/null || :; ls"), w.saved("old\nnew", "old\nold"))
+	w.Equal("before and after apply", w.Host("ls; sbx apply; ls"), "old\nnew")
 }
