@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	censusInterval = 250 * time.Millisecond
+	censusInterval, crowdedInterval = 250 * time.Millisecond, 25 * time.Millisecond // below and above half of the limit
 	// censusSlack allows for the processes that exit because a fork has just failed.
 	censusSlack = 4
 	// maxCensus keeps the count away from the huge default limit of a sandbox that has a cgroup.
@@ -50,19 +50,21 @@ func awaitCounting(ended <-chan syscall.WaitStatus) (status syscall.WaitStatus, 
 	if unix.Getrlimit(unix.RLIMIT_NPROC, &limit) != nil || limit.Max > maxCensus {
 		return <-ended, false
 	}
-	for ticks, running := time.Tick(censusInterval), true; running; {
+	for pause := censusInterval; !full; {
 		select {
 		case status = <-ended:
-			running = false
-		case <-ticks:
+			return status, isFull(countThreads(), limit.Max)
+		case <-time.After(pause):
 		}
-		full = full || isFull(limit.Max)
+		count := countThreads()
+		if full, pause = isFull(count, limit.Max), censusInterval; count >= limit.Max/2 {
+			pause = crowdedInterval
+		}
 	}
-	return status, full
+	return <-ended, true
 }
 
-func isFull(limit uint64) bool {
-	count := countThreads()
+func isFull(count, limit uint64) bool {
 	// A rootless engine's own threads count against the limit too, so a busy sandbox also asks the kernel.
 	return count+censusSlack >= limit || count >= limit/4 && forkRefused()
 }

@@ -202,8 +202,15 @@ func forkBomb(w *World) {
 	if n, _ := strconv.Atoi(strings.TrimSpace(o.Stdout)); n < 300 || n >= 512 {
 		w.Fatalf("want the default limit to stop the loop short of 512: %+v", o)
 	}
-	o = w.Run("--pids", "200", "--timeout", "2s", "bash", "-c", "exec 2>/dev/null; bomb() { bomb | bomb & }; bomb; while :; do echo noise; done")
-	w.Ended(o, "timeout", 124)
+	light := func(then string) Outcome {
+		o := w.Run("--pids", "200", "--timeout", "2s", "bash", "-c", "exec 2>/dev/null; bomb() { bomb | bomb & "+then+" }; bomb & while :; do echo noise; done")
+		w.Ended(o, "timeout", 124)
+		return o
+	}
+	// Parents that exit keep the count at the limit only for moments, which nothing but a cgroup is sure to record.
+	if o = light(""); !w.Features.Limits || w.Features.Cluster {
+		o = light("wait;")
+	}
 	w.Equal("limits hit", o.LimitsHit, []string{"pids"})
 	w.Contains(o.Stderr, "limit of 200", "--pids")
 }
