@@ -74,7 +74,9 @@ func internalNetwork(subnet netip.Prefix, labels map[string]string) network.Crea
 		Internal:   true,
 		EnableIPv6: new(false),
 		Labels:     labels,
-		IPAM:       &network.IPAM{Config: []network.IPAMConfig{{Subnet: subnet.String()}}},
+		// Docker 20.10 never starts again if it stops while removing a network that names a subnet
+		// but no gateway: https://github.com/moby/moby/issues/45057.
+		IPAM: &network.IPAM{Config: []network.IPAMConfig{{Subnet: subnet.String(), Gateway: subnet.Addr().Next().String()}}},
 		// With an address on the bridge, the host would serve the worker through it.
 		Options: map[string]string{"com.docker.network.bridge.inhibit_ipv4": "true"},
 	}
