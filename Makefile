@@ -18,16 +18,23 @@ BENCH_PACKAGES := bubblewrap ripgrep socat squid
 install = dpkg-query -W -f '$${db:Status-Status}\n' $(1) 2>&1 | grep -qvx installed || exit 0; \
 	$(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1)
 
-.PHONY: build test test-all test-kubernetes test-packages stress release quick lint deps cluster-deps bench fuzz
+.PHONY: build test test-go test-all test-kubernetes test-packages stress release quick lint lint-when-idle deps cluster-deps bench fuzz
 
 build:
 	go build -o bin/ ./cmd/sbx
 
-test: deps lint
+# From an empty cache the linters compile for four minutes, so they take the CPU time that the tests leave.
+test: deps
+	@$(MAKE) --no-print-directory --jobs 2 test-go lint-when-idle
+
+lint-when-idle:
+	@nice -n 19 $(MAKE) --no-print-directory lint
+
+test-go:
 	go test -race $$(go list ./... | grep -v /e2e)
 	$(SUDO) go test -race -count 1 -timeout 25m -parallel 4 -skip Kubernetes ./e2e $(E2E_FLAGS)
 
-test-all: E2E_FLAGS := -every-engine
+test-all: export E2E_FLAGS := -every-engine
 test-all: test test-kubernetes test-packages
 
 test-kubernetes: cluster-deps

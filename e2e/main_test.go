@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -20,7 +21,7 @@ var bed *testbed.Bed
 // ordinaryUser has no account on the machine, and so no home folder there.
 var ordinaryUser = syscall.Credential{Uid: 61234, Gid: 61234}
 
-var everyEngine = flag.Bool("every-engine", false, "also run the conformance suite where it adds least, and takes three minutes")
+var everyEngine = flag.Bool("every-engine", false, "also run the conformance suite where it adds least, and takes four minutes")
 
 func TestMain(m *testing.M) {
 	if flag.Parse(); testing.Short() && os.Getenv("CI") == "" {
@@ -81,7 +82,7 @@ func TestConformance(t *testing.T) {
 			return target
 		}},
 	} {
-		if !*everyEngine && (c.name == "containerd 1.7" || c.name == "rootless podman") {
+		if !*everyEngine && slices.Contains([]string{"containerd 1.7", "podman", "rootless podman"}, c.name) {
 			continue
 		}
 		t.Run(c.name, func(t *testing.T) {
