@@ -16,6 +16,7 @@ import (
 	"github.com/creack/pty"
 	"go.uber.org/goleak"
 
+	"github.com/sbx/sbx/internal/link"
 	"github.com/sbx/sbx/runtime/native"
 	"github.com/sbx/sbx/runtime/runtimetest"
 	"github.com/sbx/sbx/sandbox"
@@ -68,7 +69,7 @@ func TestWarm(t *testing.T) {
 			_, err = io.ReadFull(terminal, first)
 			w.Must(err)
 			w.Must(pty.Setsize(terminal, &pty.Winsize{Rows: 33, Cols: 44}))
-			rest, _ := io.ReadAll(terminal)
+			rest, _ := io.ReadAll(link.TerminalOutput{Master: terminal})
 			_ = cmd.Wait()
 			w.Equal("sizes", string(first)+string(rest), "11 22\r\nready\r\n33 44\r\n")
 		},

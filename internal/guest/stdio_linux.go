@@ -70,9 +70,13 @@ func (s *stdio) feed(from net.Conn, session *link.Session) {
 // drain copies descriptor fd to the host until no process can write to it.
 func (s *stdio) drain(fd int, to net.Conn) {
 	defer to.Close()
-	from := s.ours[fd]
+	file := s.ours[fd]
+	var from io.Reader = file
+	if file == s.terminal {
+		from = link.TerminalOutput{Master: file}
+	}
 	buffer := make([]byte, 64<<10)
-	for from != nil {
+	for file != nil {
 		n, err := from.Read(buffer)
 		if err != nil {
 			return
@@ -82,7 +86,7 @@ func (s *stdio) drain(fd int, to net.Conn) {
 		}
 		if n == len(buffer) && n < link.Window/2 {
 			buffer = make([]byte, link.Window/2)
-			link.Widen(from)
+			link.Widen(file)
 			debug.SetGCPercent(25) // or garbage piles up to 4 MiB, inside the command's memory limit
 		}
 	}

@@ -17,6 +17,8 @@ import (
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
+
+	"github.com/sbx/sbx/internal/link"
 )
 
 var stdioCases = []testCase{
@@ -138,7 +140,7 @@ func (w *World) startOnTerminal(script string, withStderr bool) (r *Running, ter
 		r.Stderr = tty
 	}
 	r.Stdin, r.Stdout, r.SysProcAttr.Setctty = tty, tty, true
-	r.In, r.Out = terminal, bufio.NewReader(terminal)
+	r.In, r.Out = terminal, bufio.NewReader(link.TerminalOutput{Master: terminal})
 	w.Must(r.Start())
 	return r, terminal, func() bool { return settings() == before }
 }
